@@ -1,0 +1,1 @@
+"""The one image reader, and the listing of folders and datasets."""

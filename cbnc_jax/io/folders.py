@@ -1,0 +1,36 @@
+"""Finds the photos under a folder."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from cbnc_jax.errors import UsageError
+from cbnc_jax.io.images import SUFFIXES
+
+# Thumbnail and resource folders that archivers and file servers leave beside photos.
+_CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+
+
+def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> list[str]:
+    """Sorted paths relative to `root`, with forward slashes. Links are followed, unless they lead back up."""
+
+    def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise UsageError(f"{folder}: cannot be listed ({error.strerror}); give a readable folder") from error
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _CLUTTER:
+                continue
+            # `entry.is_dir()` raises on a link that points to itself.
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                real = Path(entry).resolve()
+                if real not in ancestors and not skip(real):
+                    yield from walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
+            elif "." + entry.name.rpartition(".")[2].lower() in SUFFIXES:
+                yield prefix + entry.name
+
+    paths = list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents})))
+    if not paths:
+        raise UsageError(f"{root}: holds no images; the suffixes read are {' '.join(sorted(SUFFIXES))}")
+    return paths

@@ -1,0 +1,52 @@
+"""A TFDS dataset with an image and a label, as named and encoded photos."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from PIL import Image
+
+from cbnc_jax.errors import CbncError, UsageError
+
+PREFIX = "tfds:"
+
+
+def tfds_photos(name: str) -> Iterator[tuple[str, bytes]]:
+    """Yields `label/split_number.suffix` and the stored bytes, for every split, in a repeatable order."""
+    try:
+        import tensorflow as tf
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise CbncError(f"{PREFIX}{name}: reading TFDS datasets needs the `train` extra") from error
+    tf.config.set_visible_devices([], "GPU")  # Or TensorFlow takes the memory that JAX needs.
+    try:
+        builder = tfds.builder(name)
+    except (tfds.core.DatasetNotFoundError, ValueError) as error:
+        raise UsageError(f"{PREFIX}{name}: no such dataset; check the name and TFDS_DATA_DIR") from error
+
+    features = builder.info.features
+    image, label = builder.info.supervised_keys or ("image", "label")
+    kinds = {image: tfds.features.Image, label: tfds.features.ClassLabel}
+    if not all(key in features and isinstance(features[key], kind) for key, kind in kinds.items()):
+        raise UsageError(f"{PREFIX}{name}: has no `image` and `label` features, so it cannot be grouped by label")
+    try:
+        builder.download_and_prepare()
+    except (OSError, tfds.download.DownloadError) as error:
+        raise CbncError(f"{PREFIX}{name}: cannot be downloaded ({error}); check the network") from error
+
+    folders = _folder_names(features[label].names)
+    for split in sorted(builder.info.splits):
+        dataset = builder.as_dataset(split, shuffle_files=False, decoders={image: tfds.decode.SkipDecoding()})
+        for number, example in enumerate(dataset.map(lambda e: (e[image], e[label])).as_numpy_iterator()):
+            encoded, index = example
+            if index >= 0:  # Test splits mark a withheld label with -1.
+                suffix = "jpg" if Image.open(io.BytesIO(encoded)).format == "JPEG" else "png"
+                yield f"{folders[index]}/{split}_{number:07}.{suffix}", encoded
+
+
+def _folder_names(labels: list[str]) -> list[str]:
+    """A label may hold slashes and the like. If two would then share a folder, all get their number."""
+    names = [re.sub(r"[^\w\- ]", "_", label)[:100] or "_" for label in labels]
+    if len({name.casefold() for name in names}) < len(names):
+        return [f"{index}_{name}" for index, name in enumerate(names)]
+    return names

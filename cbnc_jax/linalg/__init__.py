@@ -1,0 +1,17 @@
+"""Eigensolvers on a matrix-vector product, and running moments. Knows nothing of images."""
+
+from cbnc_jax.linalg.eigen import Eigenpairs, lanczos, power_iteration
+from cbnc_jax.linalg.moments import Moments, merge_moments, weighted_moments
+from cbnc_jax.linalg.products import TINY, exact_matmul, unit
+
+__all__ = [
+    "TINY",
+    "Eigenpairs",
+    "Moments",
+    "exact_matmul",
+    "lanczos",
+    "merge_moments",
+    "power_iteration",
+    "unit",
+    "weighted_moments",
+]

@@ -1,0 +1,1 @@
+"""Networks in Flax NNX, and the loading of their published weights."""

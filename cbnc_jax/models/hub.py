@@ -1,0 +1,73 @@
+"""Finds a model's files: on the user's disk, in the Hugging Face cache, or by download."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
+
+from cbnc_jax.errors import CbncError, UsageError
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+
+# The revision and the SHA-256 of the weights that each preset was measured with.
+PINNED = {
+    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": (
+        "7e2c55630205e1266030f18370f4c6ed1a514b52",
+        "79c03c635cdfd798a364a9d8c4e5c0b7255b975ea2c9616046d4f77ab01435aa",
+    ),
+    "timm/vit_small_patch16_224.dino": (
+        "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
+        "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a",
+    ),
+    "facebook/dinov2-with-registers-small": (
+        "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+        "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
+    ),
+    "facebook/dinov2-with-registers-base": (
+        "a1d738ccfa7ae170945f210395d99dde8adb1805",
+        "7a6f7b3b9fa4b8732e707476a03cd6cdce210048582f21aafb7991c17d98e362",
+    ),
+}
+
+
+class ModelFiles(NamedTuple):
+    weights: Path
+    config: Path
+    sha256: str
+
+
+def locate(name: str) -> ModelFiles:
+    """`name` is a hub name, a folder, or a safetensors file with `config.json` beside it."""
+    revision, expected = PINNED.get(name, (None, None))
+    path = Path(name).expanduser()
+    if path.exists() or path.is_absolute() or name.startswith(".") or path.suffix == ".safetensors":
+        weights = path if path.suffix == ".safetensors" else path / WEIGHTS
+        config = weights.with_name(CONFIG)
+        for file in (weights, config):
+            if not file.is_file():
+                raise UsageError(f"{file}: no such file; a local model is a folder that holds {WEIGHTS} and {CONFIG}")
+    else:
+        weights, config = (_fetch(name, file, revision) for file in (WEIGHTS, CONFIG))
+    with weights.open("rb") as stream:
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+    if expected not in (None, sha256):
+        raise CbncError(f"{weights.resolve()}: this copy of {name} is damaged (wrong checksum); delete it and rerun")
+    return ModelFiles(weights, config, sha256)
+
+
+def _fetch(name: str, file: str, revision: str | None) -> Path:
+    try:
+        try:
+            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision, local_files_only=True))
+        except LocalEntryNotFoundError:
+            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+    except HFValidationError as error:
+        raise UsageError(f"{name}: neither a folder nor the name of a model on huggingface.co") from error
+    except OSError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise CbncError(
+            f"{name}: not cached, and the download failed ({cause}); check the name and the network, "
+            f"or set the model to a folder that holds {WEIGHTS} and {CONFIG}"
+        ) from error

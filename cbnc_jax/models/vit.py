@@ -1,0 +1,173 @@
+"""One Vision Transformer for the timm and DINOv2 families, at any resolution."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import cv2
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+from PIL import Image
+
+
+@dataclasses.dataclass(frozen=True)
+class ViTConfig:
+    """The architecture, and the pixel statistics that it was trained with. The defaults are DINO's ViT-S/16."""
+
+    width: int = 384
+    depth: int = 12
+    heads: int = 6
+    mlp_width: int = 1536
+    patch: int = 16
+    trained_grid: int = 14
+    registers: int = 0
+    layer_scale: bool = False
+    antialias_positions: bool = False
+    norm_epsilon: float = 1e-6
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+class ViTOutput(NamedTuple):
+    """What the last block holds. Under `jit`, a field that goes unused costs nothing."""
+
+    tokens: Float[Array, "n h w d"]
+    keys: Float[Array, "n h w d"]
+    class_token: Float[Array, "n d"]
+    class_query: Float[Array, "n d"]
+
+
+class ViT(nnx.Module):
+    """Matrix products read `dtype` and accumulate in float32; all else is float32."""
+
+    def __init__(self, config: ViTConfig, dtype: DTypeLike = jnp.float32, *, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.embed = _linear(config.patch**2 * 3, config.width, dtype, rngs)
+        self.class_token = nnx.Param(jnp.zeros((1, config.width)))
+        self.registers = nnx.Param(jnp.zeros((config.registers, config.width))) if config.registers else None
+        self.positions = nnx.Param(jnp.zeros((1 + config.trained_grid**2, config.width)))
+        self.blocks = nnx.List([Block(config, dtype, rngs=rngs) for _ in range(config.depth)])
+        self.norm = _layer_norm(config, rngs)
+
+    def __call__(self, images: Float[Array, "n H W 3"]) -> ViTOutput:
+        """Takes RGB in [0, 1], with sides that are multiples of the patch size."""
+        n, height, width, _ = images.shape
+        *blocks, last = self.blocks
+        x = self.embed_patches(images)
+        for block in blocks:
+            x = _apply_block(block, x)
+        attended = last.attention_norm(x)
+        output = self.norm(_apply_block(last, x))
+
+        def patches(sequence: Float[Array, "n t d"]) -> Float[Array, "n h w d"]:
+            grid = (height // self.config.patch, width // self.config.patch)
+            return sequence[:, 1 + self.config.registers :].reshape(n, *grid, -1)
+
+        return ViTOutput(patches(output), patches(last.key(attended)), output[:, 0], last.query(attended[:, 0]))
+
+    def embed_patches(self, images: Float[Array, "n H W 3"]) -> Float[Array, "n t d"]:
+        """The input of the first block: the class token, any registers, then the patches row by row."""
+        n, height, width, _ = images.shape
+        config, patch = self.config, self.config.patch
+        if height % patch or width % patch:
+            raise ValueError(f"{height} x {width} pixels is not a whole number of {patch}-pixel patches")
+        rows, columns = height // patch, width // patch
+        pixels = (images - jnp.array([[[config.mean]]])) / jnp.array([[[config.std]]])
+        patches = pixels.reshape(n, rows, patch, columns, patch, 3).swapaxes(2, 3).reshape(n, rows * columns, -1)
+        positions = jnp.einsum(
+            "ya,xb,abd->yxd",
+            _bicubic_matrix(config.trained_grid, rows, config.antialias_positions),
+            _bicubic_matrix(config.trained_grid, columns, config.antialias_positions),
+            self.positions[1:].reshape(config.trained_grid, config.trained_grid, -1),
+            precision="highest",
+        )
+        prefix = self.class_token[...] + self.positions[:1]
+        if self.registers is not None:
+            prefix = jnp.concatenate([prefix, self.registers[...]])
+        embedded = self.embed(patches) + positions.reshape(1, rows * columns, -1)
+        return jnp.concatenate([jnp.broadcast_to(prefix, (n, *prefix.shape)), embedded], axis=1)
+
+
+class Block(nnx.Module):
+    def __init__(self, config: ViTConfig, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
+        self.heads, self.dtype = config.heads, jnp.dtype(dtype)
+        self.attention_norm = _layer_norm(config, rngs)
+        self.query = _linear(config.width, config.width, dtype, rngs)
+        self.key = _linear(config.width, config.width, dtype, rngs)
+        self.value = _linear(config.width, config.width, dtype, rngs)
+        self.project = _linear(config.width, config.width, dtype, rngs)
+        self.mlp_norm = _layer_norm(config, rngs)
+        self.expand = _linear(config.width, config.mlp_width, dtype, rngs)
+        self.contract = _linear(config.mlp_width, config.width, dtype, rngs)
+        self.attention_scale = nnx.Param(jnp.ones(config.width)) if config.layer_scale else None
+        self.mlp_scale = nnx.Param(jnp.ones(config.width)) if config.layer_scale else None
+
+    def __call__(self, x: Float[Array, "n t d"]) -> Float[Array, "n t d"]:
+        normed = self.attention_norm(x)
+        query, key, value = (
+            layer(normed).astype(self.dtype).reshape(*x.shape[:2], self.heads, -1)
+            for layer in (self.query, self.key, self.value)
+        )
+        x += _scaled(self.project(_attention(query, key, value).reshape(x.shape)), self.attention_scale)
+        # The tanh form is faster, and its error is below the rounding to bfloat16 that follows.
+        hidden = jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=self.dtype != jnp.float32)
+        return x + _scaled(self.contract(hidden), self.mlp_scale)
+
+
+# Traced once for all blocks, which shortens every start-up.
+_apply_block = jax.jit(Block.__call__)
+
+
+def _attention(
+    query: Float[Array, "n t heads c"], key: Float[Array, "n t heads c"], value: Float[Array, "n t heads c"]
+) -> Float[Array, "n t heads c"]:
+    n, tokens, heads, channels = query.shape
+    product = functools.partial(jnp.matmul, precision=_precision(query.dtype), preferred_element_type=jnp.float32)
+
+    def one_head(inputs: tuple[Array, ...]) -> Array:
+        q, k, v = inputs
+        return product(jax.nn.softmax(product(q, k.T) * channels**-0.5).astype(v.dtype), v)
+
+    by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, tokens, channels) for x in (query, key, value))
+    # On a CPU, one head at a time keeps its scores in cache.
+    mixed = jax.lax.platform_dependent(
+        by_head, cpu=functools.partial(jax.lax.map, one_head), default=jax.vmap(one_head)
+    )
+    return mixed.reshape(n, heads, tokens, channels).swapaxes(1, 2)
+
+
+def _scaled(x: Float[Array, "n t d"], scale: nnx.Param | None) -> Float[Array, "n t d"]:
+    return x if scale is None else x * scale[None, None]
+
+
+def _precision(dtype: DTypeLike) -> str | None:
+    """Accelerators round float32 products down unless told not to."""
+    return "highest" if dtype == jnp.float32 else None
+
+
+def _linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(
+        inputs,
+        outputs,
+        dtype=dtype,
+        param_dtype=dtype,
+        precision=_precision(dtype),
+        preferred_element_type=jnp.float32,
+        rngs=rngs,
+    )
+
+
+def _layer_norm(config: ViTConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(config.width, epsilon=config.norm_epsilon, rngs=rngs)
+
+
+def _bicubic_matrix(source: int, target: int, antialias: bool) -> Float[np.ndarray, "target source"]:
+    """PyTorch has two bicubic kernels: Pillow's when it antialiases, and OpenCV's when it does not."""
+    identity = np.eye(source, dtype=np.float32)
+    if antialias:
+        return np.asarray(Image.fromarray(identity).resize((source, target), Image.Resampling.BICUBIC))
+    return cv2.resize(identity, (source, target), interpolation=cv2.INTER_CUBIC)
