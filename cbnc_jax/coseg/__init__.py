@@ -1,0 +1,1 @@
+"""Co-segmentation: relevance over the group, a biased cut in each photo, then refinement."""

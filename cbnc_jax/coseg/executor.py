@@ -1,0 +1,152 @@
+"""The one streaming executor: read -> describe -> fit -> segment -> finish, all at once and in bounded memory.
+
+Batches run on across the ends of groups, so small groups fill them too. Only a group's sample waits for its model.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import cv2
+
+from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.result import Result
+from cbnc_jax.coseg.segment import Segmentation
+from cbnc_jax.coseg.stages import Description, Stages
+from cbnc_jax.errors import ImageError
+from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
+from cbnc_jax.io.images import ImageSource, Photo, read_photo
+
+# Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
+WORKING_PIXELS = 750_000
+
+# A photo whose channels vary by less than this, in grey levels, shows nothing. A ViT would still find "structure".
+_BLANK_DEVIATION = 2.5
+
+
+class Entry(NamedTuple):
+    """`tag` comes back with the result. A photo that is not `wanted` only helps to fit the model."""
+
+    source: ImageSource
+    tag: Any = None
+    wanted: bool = True
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """Without a `model`, one is fitted to the first `sample` entries, and stored here."""
+
+    entries: Iterable[Entry]
+    model: ClassModel | None = None
+    sample: int = 0
+
+
+class Outcome(NamedTuple):
+    entry: Entry
+    photo: Photo | None
+    result: Result
+
+
+@dataclasses.dataclass
+class _Work:
+    """A photo on its way. Once it has a `result`, the remaining stages pass it by."""
+
+    group: Group
+    entry: Entry
+    photo: Photo | None = None
+    prepared: Any = None
+    description: Description | None = None
+    model: ClassModel | None = None
+    segmentation: Segmentation | None = None
+    result: Result | None = None
+
+
+def sample_first(names: Sequence[str], size: int) -> list[int]:
+    """Indices, with a repeatable sample first. It goes by a hash of the stem, so a new photo seldom changes it."""
+    by_hash = sorted(range(len(names)), key=lambda i: hashlib.sha256(os.fsencode(PurePath(names[i]).stem)).digest())
+    return sorted(by_hash[:size]) + sorted(by_hash[size:])
+
+
+class Executor:
+    def __init__(self, stages: Stages) -> None:
+        self.stages = stages
+        self._cores = usable_cores()
+        self._ahead = 2 * max(stages.batch_size, self._cores)
+        # Two batches in flight hide the transfers of an accelerator, and the gaps between a CPU's kernels.
+        self._device_workers = max(2, self._cores // 2) if stages.devices[0].platform == "cpu" else 2
+
+    def segment(self, groups: Iterable[Group]) -> Generator[Outcome]:
+        """An outcome for each wanted entry, in order."""
+        with contextlib.ExitStack() as stack:
+            wanted = (work for work in self._modelled(groups, stack) if work.entry.wanted)
+            segmented = self._on_device(self._segment, wanted, stack)
+            yield from parallel_map(self._finish, segmented, self._cores, self._ahead)
+
+    def fit(self, groups: Iterable[Group]) -> Generator[tuple[Entry, Result | None]]:
+        """Gives each group its model. Yields each entry, with a result if it could not be used."""
+        with contextlib.ExitStack() as stack:
+            for work in self._modelled(groups, stack):
+                yield work.entry, work.result
+
+    def _modelled(self, groups: Iterable[Group], stack: contextlib.ExitStack) -> Iterator[_Work]:
+        works = (_Work(group, entry) for group in groups for entry in group.entries)
+        read = stack.enter_context(contextlib.closing(parallel_map(self._read, works, self._cores, self._ahead)))
+        for group, members in itertools.groupby(self._on_device(self._describe, read, stack), lambda work: work.group):
+            sample = list(itertools.islice(members, group.sample if group.model is None else 0))
+            if any(work.description for work in sample):
+                group.model = self.stages.fit([work.description for work in sample if work.description])
+            for work in itertools.chain(_drain(sample), members):  # noqa: B031 - it goes on where the sample ended.
+                if work.description:
+                    # If nothing in the sample could be read, the first photo that can be stands in for it.
+                    work.model = group.model = group.model or self.stages.fit([work.description])
+                yield work
+
+    def _on_device(
+        self, stage: Callable[[list[_Work]], None], works: Iterable[_Work], stack: contextlib.ExitStack
+    ) -> Iterator[_Work]:
+        def run(batch: list[_Work]) -> list[_Work]:
+            stage([work for work in batch if work.result is None])
+            return batch
+
+        batches = parallel_map(run, chunked(works, self.stages.batch_size), self._device_workers)
+        return itertools.chain.from_iterable(stack.enter_context(contextlib.closing(batches)))
+
+    def _read(self, work: _Work) -> _Work:
+        try:
+            work.photo = read_photo(work.entry.source, WORKING_PIXELS)
+        except ImageError as error:
+            if not isinstance(work.entry.source, str | os.PathLike | bytes):
+                raise  # A bad array is the caller's mistake, not one bad file among many.
+            work.result = Result("failed", error=str(error))
+            return work
+        if cv2.meanStdDev(work.photo.pixels)[1].max() < _BLANK_DEVIATION:
+            work.result = self.stages.empty_result(work.photo)
+        else:
+            work.prepared = self.stages.prepare(work.photo)
+        return work
+
+    def _describe(self, works: list[_Work]) -> None:
+        for work, description in zip(works, self.stages.describe([work.prepared for work in works]), strict=True):
+            work.prepared, work.description = None, description
+
+    def _segment(self, works: list[_Work]) -> None:
+        pairs = [(work.model, work.description) for work in works if work.model and work.description]
+        for work, segmentation in zip(works, self.stages.segment(pairs), strict=True):
+            work.segmentation = segmentation
+
+    def _finish(self, work: _Work) -> Outcome:
+        if work.photo and work.description and work.segmentation:
+            work.result = self.stages.finish(work.photo, work.description.image, work.segmentation)
+        assert work.result is not None
+        return Outcome(work.entry, work.photo, work.result)
+
+
+def _drain(works: list[_Work]) -> Iterator[_Work]:
+    """Lets go of each photo as it is passed on, rather than when the group ends."""
+    while works:
+        yield works.pop(0)

@@ -1,0 +1,50 @@
+"""Applies a class model to one photo: where the object is, and whether it is there at all."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.maps import pool, stretch
+from cbnc_jax.coseg.settings import RelevanceConfig
+from cbnc_jax.linalg import TINY, exact_matmul, unit
+
+# Pooling at this temperature keeps about the best tenth of a photo's range of scores.
+_POOLING_TEMPERATURE = 0.1
+
+
+def class_relevance(
+    model: ClassModel, features: Float[Array, "h w d"], config: RelevanceConfig | None = None
+) -> Float[Array, "h w"]:
+    """From 0 to 1. For a principal direction, equation 3 of the paper."""
+    if model.method == "principal":
+        ahead = jnp.maximum(exact_matmul(features.astype(jnp.float32) - model.mean[None, None], model.direction), 0)
+        return ahead / jnp.maximum(ahead.max(), TINY)
+    directions = embed(features, model.mean)
+    salient, recurring = (stretch(exact_matmul(directions, axis)) for axis in (model.direction, model.prototype))
+    return stretch(salient + (config or RelevanceConfig()).prototype_weight * recurring)
+
+
+def seed_weights(relevance: Float[Array, "h w"], config: RelevanceConfig | None = None) -> Float[Array, "h w"]:
+    """The paper's seeds: a softmax over what a 2 x 2 erosion leaves of the relevance. Zero if it leaves nothing."""
+    support = jnp.pad(relevance > 0, ((1, 0), (1, 0)), constant_values=True)
+    eroded = support[1:, 1:] & support[:-1, 1:] & support[1:, :-1] & support[:-1, :-1]
+    return jax.nn.softmax(relevance / (config or RelevanceConfig()).temperature, axis=None, where=eroded)
+
+
+def presence(model: ClassModel, features: Float[Array, "h w d"]) -> Float[Array, ""]:
+    """From 0 to 1: how like the prototype the photo's best match is, as a share of what the group leads one to expect.
+
+    A model of one photo expects nothing, and finds its object present wherever anything resembles it.
+    """
+    cosine = exact_matmul(object_feature(embed(features, model.mean), model.prototype), model.prototype)
+    return jnp.clip(cosine / jnp.maximum(model.agreement, 1e-6), 0, 1)
+
+
+def embed(features: Float[Array, "*n h w d"], mean: Float[Array, "d"]) -> Float[Array, "*n h w d"]:
+    return unit(features.astype(jnp.float32) - jnp.broadcast_to(mean, features.shape))
+
+
+def object_feature(directions: Float[Array, "*n h w d"], guess: Float[Array, "d"]) -> Float[Array, "*n d"]:
+    """The unit mean of the patches that are most like `guess`."""
+    return unit(pool(directions, jnp.exp(stretch(exact_matmul(directions, guess)) / _POOLING_TEMPERATURE)))

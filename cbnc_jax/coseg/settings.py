@@ -1,0 +1,152 @@
+"""The settings of co-segmentation, and the presets. Imports no JAX."""
+
+import dataclasses
+import math
+from typing import Literal, get_args
+
+from cbnc_jax.errors import UsageError, require_choice, require_range
+from cbnc_jax.features import settings as models
+from cbnc_jax.features.settings import FeatureConfig, Precision
+from cbnc_jax.refine.settings import RefineConfig
+
+Preset = Literal["paper", "paper-s16", "fast", "default", "best"]
+RelevanceMethod = Literal["principal", "recurring"]
+CutMethod = Literal["biased", "plain", "none"]
+Graph = Literal["binary", "soft"]
+
+
+@dataclasses.dataclass(frozen=True)
+class RelevanceConfig:
+    """Step 1: what the photos have in common.
+
+    Args:
+        method: The paper's first principal direction, or the salient object that recurs.
+        sample: A group's model is fitted to at most this many of its photos.
+        temperature: Beta, the temperature of the paper's softmax over the seeds.
+        rounds: How often the recurring object is sought anew in each photo.
+        prototype_weight: The weight of the recurring object against what is salient.
+        absent_below: A photo whose presence is below this gets an empty mask; 0 keeps every mask.
+    """
+
+    method: RelevanceMethod = "principal"
+    sample: int = 90
+    temperature: float = 0.5
+    rounds: int = 3
+    prototype_weight: float = 0.5
+    absent_below: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, get_args(RelevanceMethod))
+        require_range(self, 1, 10_000, "sample", "rounds")
+        require_range(self, 1e-3, 1e3, "temperature")
+        require_range(self, 0, 1e3, "prototype_weight")
+        require_range(self, 0, 1, "absent_below")
+
+
+@dataclasses.dataclass(frozen=True)
+class CutConfig:
+    """Step 2: cut each photo's graph of patches.
+
+    Args:
+        method: The cut biased by the seeds, the plain normalized cut, or none for the relevance alone.
+        graph: The paper's thresholded similarity, or a soft one that also sees colour.
+        tau: The cosine at which the binary graph links two patches.
+        sharpness: How fast the soft graph's links fade as features differ.
+        colour_sharpness: How fast they fade as colours differ.
+        epsilon: The weakest link, which keeps the graph connected.
+        gamma: The shift of the eigenvalues; the more negative, the closer the cut keeps to the seeds.
+        eigenvectors: How many are summed; null takes all that the solver finds.
+        steps: Lanczos steps.
+        tolerance: A cut with a larger residual is solved again with four times the steps, and failed after that.
+        threshold: The outline's level on the cut's vector, which is stretched from 0 to 1.
+        threshold_per_mean: How much of that vector's mean is added to the level.
+        gain: How steeply the coarse mask rises across the level.
+    """
+
+    method: CutMethod = "biased"
+    graph: Graph = "binary"
+    tau: float = 0.2
+    sharpness: float = 12.0
+    colour_sharpness: float = 8.0
+    epsilon: float = 1e-5
+    gamma: float = 1e-4
+    eigenvectors: int | None = 16
+    steps: int = 64
+    tolerance: float = 1e-3
+    threshold: float = 0.2
+    threshold_per_mean: float = 0.8
+    gain: float = 8.0
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, get_args(CutMethod))
+        require_choice("graph", self.graph, get_args(Graph))
+        require_range(self, -1, 1, "tau", "threshold", "threshold_per_mean")
+        require_range(self, 0, 1e3, "sharpness", "colour_sharpness", "gain", "tolerance")
+        require_range(self, 1e-12, 1, "epsilon")
+        require_range(self, -1e3, 1, "gamma")
+        require_range(self, 2, 1024, "steps")
+        require_range(self, 1, math.inf, "eigenvectors")
+        if (self.eigenvectors or 0) > self.steps:
+            raise UsageError(f"steps is {self.steps}; it must be at least eigenvectors, {self.eigenvectors}")
+
+
+_RECURRING = RelevanceConfig("recurring", absent_below=0.45)
+_SOFT_CUT = CutConfig(
+    graph="soft", epsilon=1e-6, gamma=-0.17, eigenvectors=None, steps=20, threshold=0.73, threshold_per_mean=-0.25
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class CosegConfig:
+    """Co-segmentation. The defaults are those of the preset `default`; `load_config` starts from any preset.
+
+    Args:
+        preset: The starting point for all other settings.
+        class_features: The features that are compared between photos.
+        graph_features: The features that are compared within a photo.
+        precision: Of the ViT's matrix products; everything after it is float32.
+        batch_size: Photos for each device at a time; null is 1 on a CPU and 32 on an accelerator.
+    """
+
+    preset: Preset = "default"
+    class_features: FeatureConfig = dataclasses.field(default_factory=lambda: FeatureConfig(facet="tokens"))
+    graph_features: FeatureConfig = dataclasses.field(default_factory=lambda: FeatureConfig(facet="both"))
+    relevance: RelevanceConfig = dataclasses.field(default_factory=lambda: _RECURRING)
+    cut: CutConfig = dataclasses.field(default_factory=lambda: _SOFT_CUT)
+    refine: RefineConfig = dataclasses.field(default_factory=lambda: RefineConfig("crf"))
+    precision: Precision = "bfloat16"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("precision", self.precision, get_args(Precision))
+        require_range(self, 1, 4096, "batch_size")
+
+
+def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
+    return CosegConfig(
+        preset,
+        class_features=FeatureConfig(models.IMAGENET_S16, 256, "keys"),
+        graph_features=FeatureConfig(dino, size, "keys"),
+        relevance=RelevanceConfig(),
+        cut=CutConfig(),
+        refine=RefineConfig(),
+    )
+
+
+def _one_pass(preset: Preset, dinov2: str, size: int, refine_size: int) -> CosegConfig:
+    return CosegConfig(
+        preset,
+        class_features=FeatureConfig(dinov2, size, "tokens"),
+        graph_features=FeatureConfig(dinov2, size, "both"),
+        refine=RefineConfig("crf", refine_size),
+    )
+
+
+PRESETS: dict[str, CosegConfig] = {
+    "paper": _paper("paper", models.DINO_S8, 256),
+    # At 512 pixels, DINO's ViT-S/16 has the 32 x 32 patches of its ViT-S/8 at 256.
+    "paper-s16": _paper("paper-s16", models.DINO_S16, 512),
+    "fast": _one_pass("fast", models.DINOV2_SMALL, 224, 160),
+    "default": CosegConfig(),
+    "best": _one_pass("best", models.DINOV2_BASE, 448, 320),
+}

@@ -1,0 +1,1 @@
+"""From photos to patch features, in fixed-shape batches on every local device."""

@@ -1,0 +1,34 @@
+"""Which features to take from which network. Imports no JAX."""
+
+import dataclasses
+from typing import Literal, get_args
+
+from cbnc_jax.errors import require_choice, require_range
+
+Facet = Literal["keys", "tokens", "both"]
+Precision = Literal["bfloat16", "float32"]
+
+IMAGENET_S16 = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+DINO_S8 = "timm/vit_small_patch8_224.dino"
+DINO_S16 = "timm/vit_small_patch16_224.dino"
+DINOV2_SMALL = "facebook/dinov2-with-registers-small"
+DINOV2_BASE = "facebook/dinov2-with-registers-base"
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureConfig:
+    """Patch features.
+
+    Args:
+        model: A timm ViT or a DINOv2 model: its name on huggingface.co, or its folder.
+        size: Photos are resized to a square of this side, a multiple of the model's patch.
+        facet: The last block's attention keys, its output tokens, or both.
+    """
+
+    model: str = DINOV2_SMALL
+    size: int = 336
+    facet: Facet = "tokens"
+
+    def __post_init__(self) -> None:
+        require_range(self, 16, 1024, "size")
+        require_choice("facet", self.facet, get_args(Facet))
