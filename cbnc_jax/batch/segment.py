@@ -1,0 +1,175 @@
+"""A folder of photos to a folder of masks, resumably, on one machine or several."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from cbnc_jax import __version__
+from cbnc_jax.batch import datasets, outputs, summaries, trial
+from cbnc_jax.batch.cluster import Cluster
+from cbnc_jax.batch.collection import Collection, collect, output_stems
+from cbnc_jax.batch.fit import match_models
+from cbnc_jax.batch.plan import Planner, require_same_photos
+from cbnc_jax.batch.progress import announce, progress_bar
+from cbnc_jax.batch.settings import Export
+from cbnc_jax.coseg.cosegmenter import Cosegmenter
+from cbnc_jax.coseg.executor import Group
+from cbnc_jax.errors import UsageError, require_choice
+from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.io import tfds
+from cbnc_jax.store.folder import OutputFolder
+
+log = logging.getLogger(__name__)
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow")
+_ERRORS_SHOWN = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The arguments of `cbnc segment`. `images` is a folder, one photo, or `tfds:NAME`."""
+
+    images: str | Path
+    out: Path
+    exports: frozenset[str] = frozenset()
+    class_model: Path | None = None
+    group_depth: int | None = None
+    sample: int | None = None
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+
+    def __post_init__(self) -> None:
+        for kind in self.exports:
+            require_choice("--export", kind, get_args(Export))
+        if self.sample is not None and self.sample < 1:
+            raise UsageError(f"--sample {self.sample}: must be 1 or more")
+
+
+def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
+    """Brings `job.out` up to date. Process 0 returns the tally of the whole run; the others, an empty one."""
+    cluster, folder = job.cluster, OutputFolder(job.out, "masks")
+    is_dataset = str(job.images).startswith(tfds.PREFIX)
+    whole = None if is_dataset else _collect(job)
+    with contextlib.ExitStack() as stack:
+        if cluster.leads:
+            stack.enter_context(folder.locked())
+        whole = whole or datasets.unpack_dataset(str(job.images), job.out / datasets.PHOTOS, write=cluster.leads)
+        planner = _planner(job, cosegmenter, folder, whole)
+        collection = planner.collection
+        if cluster.leads:
+            announce(cosegmenter, collection, fitting=not planner.models)
+            _begin(job, cosegmenter, planner)
+        cluster.wait_for_all("begun")
+        if not cluster.leads:
+            stack.enter_context(folder.locked(cluster.process))
+
+        manifest = folder.read_manifest()
+        exports, classes = frozenset(manifest["exports"]), manifest["classes"]
+        if job.sample:
+            cosegmenter.warm_up()
+        start = time.perf_counter()
+        share = cluster.share(collection.groups, smallest_piece=10 * planner.sample)
+        groups = [planner.group(name, paths, exports) for name, paths in share.items()]
+        _run(cosegmenter, groups, sum(map(len, share.values())), folder, exports, classes)
+        cluster.wait_for_all("segmented")
+
+        tally = summaries.Tally()
+        if cluster.leads:
+            tally = summaries.write_summaries(folder, collection, exports, classes, cosegmenter.config.preset)
+            folder.write_manifest(manifest | {"complete": True})
+            _conclude(job, tally, exports)
+            if job.sample:
+                log.info(trial.estimate(folder, collection, whole, time.perf_counter() - start))
+        cluster.wait_for_all("merged")
+        return tally
+
+
+def _collect(job: Job) -> Collection:
+    collection = collect(Path(job.images), job.group_depth, job.out)
+    root, out = collection.root.resolve(), job.out.resolve()
+    if (root == out and Path(job.images).is_dir()) or any(root.is_relative_to(out / name) for name in outputs.FOLDERS):
+        raise UsageError(f"--out {job.out}: the outputs would be mixed with the photos; choose another folder")
+    return collection
+
+
+def _planner(job: Job, cosegmenter: Cosegmenter, folder: OutputFolder, whole: Collection) -> Planner:
+    collection = whole.sampled(job.sample) if job.sample else whole
+    # A trial is timed, so it reuses nothing; nor can the outputs of code that is not ours be known to be current.
+    reusable = not job.sample and not cosegmenter.stages.has_plug_ins
+    method = [__version__, cosegmenter.stages.identity(), reusable or time.time_ns()]
+    models = match_models(job.class_model, collection, cosegmenter) if job.class_model else {}
+    return Planner(folder, collection, output_stems(collection), method, cosegmenter.config.relevance.sample, models)
+
+
+def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
+    """All that can be refused is refused before anything is removed."""
+    folder, earlier = planner.folder, planner.folder.read_manifest()
+    require_same_photos(folder, planner.collection)
+    if job.sample and earlier and not earlier["sample"]:
+        raise UsageError(f"{job.out}: holds a full run, which --sample would replace; choose another --out")
+    exports = job.exports | set(earlier.get("exports", ()))
+    record = folder.read(summaries.RECORD)
+    for file in summaries.summary_files(exports):
+        folder.require_free(file, record and record.files.get(file))
+
+    # Numbers are only ever added, so that the label images of earlier runs stay true.
+    classes: dict[str, int] = earlier.get("classes", {})
+    for group in planner.collection.groups:
+        classes.setdefault(group, len(classes) + 1)
+    folder.remove(summaries.RECORD)
+    folder.write_manifest(_manifest(job, cosegmenter, planner.collection, exports) | {"classes": classes})
+    planner.remove_orphans()
+
+
+def _manifest(job: Job, cosegmenter: Cosegmenter, collection: Collection, exports: Iterable[str]) -> dict[str, Any]:
+    return {
+        "complete": False,
+        "images": str(collection.root.resolve()),
+        "group_depth": job.group_depth,
+        "sample": job.sample,
+        "class_model": job.class_model and str(job.class_model.resolve()),
+        "exports": sorted(exports),
+        "settings": dataclasses.asdict(cosegmenter.config),
+        "weights": cosegmenter.stages.extractor.weight_digests,
+        "versions": {"cbnc-jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+    }
+
+
+def _run(
+    cosegmenter: Cosegmenter,
+    groups: list[Group],
+    total: int,
+    folder: OutputFolder,
+    exports: frozenset[str],
+    classes: Mapping[str, int],
+) -> None:
+    todo = sum(entry.wanted for group in groups for entry in group.entries)
+    if todo < total:
+        log.info("Up to date already: %d of %d.", total - todo, total)
+    write = functools.partial(outputs.write_photo, folder, exports=exports, classes=classes)
+    with (
+        contextlib.closing(cosegmenter.executor.segment(groups)) as outcomes,
+        contextlib.closing(parallel_map(write, outcomes, usable_cores())) as written,
+        progress_bar("Segmenting", todo) as advance,
+    ):
+        for _ in written:
+            advance()
+
+
+def _conclude(job: Job, tally: summaries.Tally, exports: frozenset[str]) -> None:
+    for path, error in list(tally.errors.items())[:_ERRORS_SHOWN]:
+        log.warning("%s: %s", path, error)
+    if len(tally.errors) > _ERRORS_SHOWN:
+        log.warning("%s lists all %d failures.", job.out / summaries.RESULTS, len(tally.errors))
+    if training := exports & summaries.TRAINING_EXPORTS:
+        statuses = tally.statuses
+        left_out = (
+            f"{statuses['absent']} absent, {statuses['failed']} failed, {statuses['ok'] - tally.with_object} empty"
+        )
+        log.info("Exported %d photos as %s; left out %s.", tally.with_object, ", ".join(sorted(training)), left_out)
+    log.info("%s. See %s", tally, job.out / "report.html")

@@ -1,0 +1,50 @@
+"""The `cbnc` command. A command's module is imported only when it is called, and JAX only when it runs."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from cbnc_jax import __version__
+from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.report.tables import printable
+
+COMMANDS = {
+    "demo": "segment a few composed scenes, and draw each step",
+    "segment": "write the mask of the object that each folder's photos share",
+    "fit": "save what each folder's photos share, to apply to new photos",
+    "evaluate": "score masks against true ones",
+}
+
+log = logging.getLogger("cbnc_jax")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(self.format(record)), file=sys.stderr)  # Looked up now: a progress bar replaces it.
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 if all was done, 1 if some inputs failed or the run stopped, and 2 for a wrong call."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(prog="cbnc", description="Masks of the object that photos share, with no labels.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(arguments[:1]).command
+
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        return importlib.import_module(f"{__name__}.{command}").run(list(arguments[1:]))
+    except CbncError as error:
+        log.error("cbnc: %s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        log.error("cbnc: %s%s; mend that, and run the same command to resume", where, error.strerror or error)
+    except KeyboardInterrupt:
+        log.error("cbnc: interrupted; run the same command to resume")
+    return 1

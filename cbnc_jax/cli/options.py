@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+from typing import Literal, NoReturn
+
+import jsonargparse
+
+from cbnc_jax.errors import UsageError
+
+
+class Parser(jsonargparse.ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise UsageError(f"{' '.join(message.split())} (see `{self.prog} --help`)")
+
+
+def add_photo_options(parser: Parser) -> None:
+    parser.add_argument(
+        "images", metavar="IMAGES", help="A folder of photos or of such folders, a photo, or tfds:NAME."
+    )
+    parser.add_argument(
+        "--group-depth",
+        type=int | None,
+        metavar="N",
+        help="Make one group of each folder N levels down, with all below it. Otherwise every folder is a group.",
+    )
+    add_device_option(parser)
+
+
+def add_device_option(parser: Parser) -> None:
+    parser.add_argument(
+        "--device", type=Literal["cpu", "gpu", "tpu"] | None, help="Use these devices, or fail. Otherwise the best."
+    )

@@ -1,0 +1,1 @@
+"""Metrics, and the folder layouts of the benchmarks."""

@@ -1,0 +1,30 @@
+"""Scores a folder of predictions against a folder of true masks."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+
+from cbnc_jax.evaluation.layouts import pair_masks, read_prediction, read_truth
+from cbnc_jax.evaluation.metrics import ImageScores, score_image
+
+log = logging.getLogger(__name__)
+
+
+def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
+    """The scores of every image, by class. `summarise` reduces them."""
+    resized = []
+
+    def score(pair: tuple[Path, Path]) -> ImageScores:
+        predicted, true = read_prediction(pair[0]), read_truth(pair[1])
+        if predicted.shape != true.shape:
+            resized.append(pair[0])
+            predicted = cv2.resize(predicted, true.shape[::-1])
+        return score_image(predicted, true)
+
+    with ThreadPoolExecutor(4) as pool:
+        classes = {name: list(pool.map(score, pairs)) for name, pairs in pair_masks(masks, truth).items()}
+    if resized:
+        log.warning("Resized %d predictions, such as %s, to the size of their true masks.", len(resized), min(resized))
+    return classes
