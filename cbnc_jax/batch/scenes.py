@@ -70,7 +70,7 @@ def _paste(
     sprite = resize(sprite, tuple(round(length * width * SIDE / sprite.shape[1]) for length in sprite.shape[:2]))
     middle = (sprite.shape[1] / 2, sprite.shape[0] / 2)
     motion = cv2.getRotationMatrix2D(middle, degrees, 1)
-    motion[:, 2] += np.multiply(centre, SIDE) - middle
+    motion[:, 2] = motion[:, 2] + np.multiply(centre, SIDE) - middle
     placed = cv2.warpAffine(sprite, motion, (SIDE, SIDE))
     canvas += placed[..., 3:].clip(0, 1) * (placed[..., :3] - canvas)
     return placed[..., 3] > 0.5

@@ -35,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(arguments[:1]).command
 
+    before = log.handlers, log.propagate
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     try:
@@ -47,4 +48,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.error("cbnc: %s%s; mend that, and run the same command to resume", where, error.strerror or error)
     except KeyboardInterrupt:
         log.error("cbnc: interrupted; run the same command to resume")
+    finally:
+        log.handlers, log.propagate = before
     return 1

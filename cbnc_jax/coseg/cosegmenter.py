@@ -90,7 +90,7 @@ def _is_path(source: object) -> bool:
 
 def _several(images: Iterable[ImageSource]) -> Iterable[ImageSource]:
     """A path or a single array can be iterated too, by letter or by row."""
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     if _is_path(images) or isinstance(images, bytes | Image.Image) or (len(shape) == 3 and shape[-1] <= 4):
         raise UsageError("expected several photos, such as `[photo]` or `sorted(folder.glob('*.jpg'))`")
     return images

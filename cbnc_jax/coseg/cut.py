@@ -43,7 +43,10 @@ def biased_cut(
     overlaps = exact_matmul(pairs.vectors, start) * (pairs.values[0] > _NO_STRUCTURE)
     weights = overlaps / jnp.maximum(1 - pairs.values - config.gamma, max(abs(config.gamma), 1e-6))
     vector = exact_matmul(weights, pairs.vectors)
-    error = matvec(vector) - exact_matmul(weights * pairs.values, pairs.vectors)
+    if config.eigenvectors:  # Each pair must be right. In their sum, the errors of wrong ones would cancel.
+        error = weights * pairs.residuals
+    else:  # With all pairs, this is the residual of a linear system.
+        error = matvec(vector) - exact_matmul(weights * pairs.values, pairs.vectors)
     residual = jnp.linalg.norm(error) / (jnp.linalg.norm(vector) + TINY)
     return Cut((vector / root_degree).reshape(seeds.shape), 1 - pairs.values, residual)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import cv2
 
 from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.close_up import look_closer
 from cbnc_jax.coseg.result import Result
 from cbnc_jax.coseg.segment import Segmentation
 from cbnc_jax.coseg.stages import Description, Stages
@@ -54,7 +55,7 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass
 class _Work:
-    """A photo on its way. Once it has a `result`, the remaining stages pass it by."""
+    """A photo on its way. One that is unreadable or blank gets its `result` at once, and the stages pass it by."""
 
     group: Group
     entry: Entry
@@ -85,7 +86,12 @@ class Executor:
         with contextlib.ExitStack() as stack:
             wanted = (work for work in self._modelled(groups, stack) if work.entry.wanted)
             segmented = self._on_device(self._segment, wanted, stack)
-            yield from parallel_map(self._finish, segmented, self._cores, self._ahead)
+            finished = self._on_host(self._finish, segmented, stack)
+            if self.stages.config.close_up:
+                finished = self._on_device(self._look_closer, finished, stack)
+            for work in finished:
+                assert work.result is not None
+                yield Outcome(work.entry, work.photo, work.result)
 
     def fit(self, groups: Iterable[Group]) -> Generator[tuple[Entry, Result | None]]:
         """Gives each group its model. Yields each entry, with a result if it could not be used."""
@@ -95,22 +101,27 @@ class Executor:
 
     def _modelled(self, groups: Iterable[Group], stack: contextlib.ExitStack) -> Iterator[_Work]:
         works = (_Work(group, entry) for group in groups for entry in group.entries)
-        read = stack.enter_context(contextlib.closing(parallel_map(self._read, works, self._cores, self._ahead)))
+        read = self._on_host(self._read, works, stack)
         for group, members in itertools.groupby(self._on_device(self._describe, read, stack), lambda work: work.group):
             sample = list(itertools.islice(members, group.sample if group.model is None else 0))
             if any(work.description for work in sample):
                 group.model = self.stages.fit([work.description for work in sample if work.description])
-            for work in itertools.chain(_drain(sample), members):  # noqa: B031 - it goes on where the sample ended.
+            for work in itertools.chain(_drain(sample), members):
                 if work.description:
                     # If nothing in the sample could be read, the first photo that can be stands in for it.
                     work.model = group.model = group.model or self.stages.fit([work.description])
                 yield work
 
+    def _on_host(
+        self, stage: Callable[[_Work], _Work], works: Iterable[_Work], stack: contextlib.ExitStack
+    ) -> Iterator[_Work]:
+        return stack.enter_context(contextlib.closing(parallel_map(stage, works, self._cores, self._ahead)))
+
     def _on_device(
         self, stage: Callable[[list[_Work]], None], works: Iterable[_Work], stack: contextlib.ExitStack
     ) -> Iterator[_Work]:
         def run(batch: list[_Work]) -> list[_Work]:
-            stage([work for work in batch if work.result is None])
+            stage([work for work in batch if work.prepared or work.description])
             return batch
 
         batches = parallel_map(run, chunked(works, self.stages.batch_size), self._device_workers)
@@ -139,11 +150,15 @@ class Executor:
         for work, segmentation in zip(works, self.stages.segment(pairs), strict=True):
             work.segmentation = segmentation
 
-    def _finish(self, work: _Work) -> Outcome:
+    def _finish(self, work: _Work) -> _Work:
         if work.photo and work.description and work.segmentation:
             work.result = self.stages.finish(work.photo, work.description.image, work.segmentation)
-        assert work.result is not None
-        return Outcome(work.entry, work.photo, work.result)
+        return work
+
+    def _look_closer(self, works: list[_Work]) -> None:
+        batch = [(work.model, work.photo, work.result) for work in works if work.model and work.photo and work.result]
+        for work, result in zip(works, look_closer(self.stages, batch), strict=True):
+            work.result = result
 
 
 def _drain(works: list[_Work]) -> Iterator[_Work]:

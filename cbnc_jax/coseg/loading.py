@@ -44,7 +44,7 @@ def parse_config(
 
 
 def _flat(config: Any, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in vars(config).items():
         flat |= _flat(value, f"{prefix}{name}.") if dataclasses.is_dataclass(value) else {prefix + name: value}
     return flat

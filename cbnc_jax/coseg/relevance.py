@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.coseg.class_model import ClassModel
@@ -20,9 +21,16 @@ def class_relevance(
     if model.method == "principal":
         ahead = jnp.maximum(exact_matmul(features.astype(jnp.float32) - model.mean[None, None], model.direction), 0)
         return ahead / jnp.maximum(ahead.max(), TINY)
-    directions = embed(features, model.mean)
-    salient, recurring = (stretch(exact_matmul(directions, axis)) for axis in (model.direction, model.prototype))
-    return stretch(salient + (config or RelevanceConfig()).prototype_weight * recurring)
+    # Nothing recurs in one photo: its prototype is only the most telling part of its salient object.
+    weight = (config or RelevanceConfig()).prototype_weight * (model.images > 1)
+    return recurring_relevance(embed(features, model.mean), model.direction, model.prototype, weight)
+
+
+def recurring_relevance(
+    directions: Float[Array, "h w d"], contrast: Float[Array, "d"], prototype: Float[Array, "d"], weight: ArrayLike
+) -> Float[Array, "h w"]:
+    """The contrast parts the object from a background that recurs too; the prototype, from other salient things."""
+    return stretch(stretch(exact_matmul(directions, contrast)) + weight * stretch(exact_matmul(directions, prototype)))
 
 
 def seed_weights(relevance: Float[Array, "h w"], config: RelevanceConfig | None = None) -> Float[Array, "h w"]:

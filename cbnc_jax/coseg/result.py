@@ -54,7 +54,7 @@ class Result:
     @property
     def certainty(self) -> float:
         """From 0 to 1: the presence, times how little of the coarse mask lies near its threshold."""
-        return self.presence * np.count_nonzero(self.coarse > 0.7) / max(np.count_nonzero(self.coarse > 0.3), 1)
+        return self.presence * int(np.sum(self.coarse > 0.7)) / max(int(np.sum(self.coarse > 0.3)), 1)
 
     def grey_mask(self) -> np.ndarray:
         """`soft_mask` as bytes, from 0 to 255."""

@@ -73,8 +73,8 @@ class CutConfig:
     eigenvectors: int | None = 16
     steps: int = 64
     tolerance: float = 1e-3
-    threshold: float = 0.2
-    threshold_per_mean: float = 0.8
+    threshold: float = 0.1
+    threshold_per_mean: float = 0.9
     gain: float = 8.0
 
     def __post_init__(self) -> None:
@@ -92,7 +92,7 @@ class CutConfig:
 
 _RECURRING = RelevanceConfig("recurring", absent_below=0.45)
 _SOFT_CUT = CutConfig(
-    graph="soft", epsilon=1e-6, gamma=-0.17, eigenvectors=None, steps=20, threshold=0.73, threshold_per_mean=-0.25
+    graph="soft", epsilon=1e-6, gamma=-0.1, eigenvectors=None, steps=20, threshold=0.75, threshold_per_mean=-0.25
 )
 
 
@@ -104,6 +104,7 @@ class CosegConfig:
         preset: The starting point for all other settings.
         class_features: The features that are compared between photos.
         graph_features: The features that are compared within a photo.
+        close_up: Segment a small object a second time, on a crop round it.
         precision: Of the ViT's matrix products; everything after it is float32.
         batch_size: Photos for each device at a time; null is 1 on a CPU and 32 on an accelerator.
     """
@@ -113,7 +114,8 @@ class CosegConfig:
     graph_features: FeatureConfig = dataclasses.field(default_factory=lambda: FeatureConfig(facet="both"))
     relevance: RelevanceConfig = dataclasses.field(default_factory=lambda: _RECURRING)
     cut: CutConfig = dataclasses.field(default_factory=lambda: _SOFT_CUT)
-    refine: RefineConfig = dataclasses.field(default_factory=lambda: RefineConfig("crf"))
+    refine: RefineConfig = dataclasses.field(default_factory=lambda: RefineConfig("crf", 192))
+    close_up: bool = False
     precision: Precision = "bfloat16"
     batch_size: int | None = None
 
@@ -133,12 +135,13 @@ def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
     )
 
 
-def _one_pass(preset: Preset, dinov2: str, size: int, refine_size: int) -> CosegConfig:
+def _one_pass(preset: Preset, dinov2: str, size: int, refine_size: int, close_up: bool) -> CosegConfig:
     return CosegConfig(
         preset,
         class_features=FeatureConfig(dinov2, size, "tokens"),
         graph_features=FeatureConfig(dinov2, size, "both"),
         refine=RefineConfig("crf", refine_size),
+        close_up=close_up,
     )
 
 
@@ -146,7 +149,7 @@ PRESETS: dict[str, CosegConfig] = {
     "paper": _paper("paper", models.DINO_S8, 256),
     # At 512 pixels, DINO's ViT-S/16 has the 32 x 32 patches of its ViT-S/8 at 256.
     "paper-s16": _paper("paper-s16", models.DINO_S16, 512),
-    "fast": _one_pass("fast", models.DINOV2_SMALL, 224, 160),
+    "fast": _one_pass("fast", models.DINOV2_SMALL, 224, 160, close_up=False),
     "default": CosegConfig(),
-    "best": _one_pass("best", models.DINOV2_BASE, 448, 320),
+    "best": _one_pass("best", models.DINOV2_BASE, 448, 192, close_up=True),
 }

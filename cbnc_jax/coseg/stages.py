@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
+from cbnc_jax.coseg import principal
+from cbnc_jax.coseg.batches import Batch
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.fitting import DIRECTION_TOLERANCE, Batch, fit_batches
+from cbnc_jax.coseg.fitting import fit_batches
 from cbnc_jax.coseg.result import Result
 from cbnc_jax.coseg.segment import Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig
@@ -56,9 +58,9 @@ class Stages:
         self._refiner = refiner or _built_in_refiner(config.refine)
         self.has_plug_ins = backbone is not None or refiner is not None
         self._snaps = refiner is None and config.refine.method == "crf"
-        self._segment = self._segmenter(config)
+        self.segmenter = self._program(config)
         patient = dataclasses.replace(config.cut, steps=min(4 * config.cut.steps, 1024))
-        self._segment_again = self._segmenter(dataclasses.replace(config, cut=patient))
+        self._patient_segmenter = self._program(dataclasses.replace(config, cut=patient))
 
     @property
     def backbone_id(self) -> str:
@@ -69,7 +71,7 @@ class Stages:
 
     def identity(self) -> dict[str, Any]:
         """The settings that masks depend on, with weights named by their digest."""
-        settings = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
+        settings: dict[str, Any] = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
         for features in (settings["class_features"], settings["graph_features"]):
             features["model"] = self.extractor.weight_digests.get(features["model"])
         return settings
@@ -86,11 +88,10 @@ class Stages:
         batches = []
         for chunk in chunked((description.for_class for description in descriptions), _FIT_BATCH):
             features, attention = stack_padded(chunk, _FIT_BATCH)
-            batches.append(
-                jax.device_put(Batch(features, np.arange(_FIT_BATCH) < len(chunk), attention), self.devices[0])
-            )
+            valid = np.arange(_FIT_BATCH) < len(chunk)
+            batches.append(Batch(*jax.device_put((features, valid, attention), self.devices[0])))
         model = jax.device_get(fit_batches(batches, self.config.relevance))
-        if model.residual > DIRECTION_TOLERANCE:
+        if model.residual > principal.TOLERANCE:
             log.warning("A group has no clear first direction (residual %.1e); check its masks.", model.residual)
         return dataclasses.replace(model, backbone=self.backbone_id)
 
@@ -105,9 +106,9 @@ class Stages:
 
     def segment(self, pairs: Sequence[tuple[ClassModel, Description]]) -> list[Segmentation]:
         rows = [(model, seen.for_class.features, seen.for_graph.features, seen.image) for model, seen in pairs]
-        found = self._segment(rows)
+        found = self.segmenter(rows)
         unconverged = [row for row, segmentation in enumerate(found) if not self._converged(segmentation)]
-        for row, segmentation in zip(unconverged, self._segment_again([rows[i] for i in unconverged]), strict=True):
+        for row, segmentation in zip(unconverged, self._patient_segmenter([rows[i] for i in unconverged]), strict=True):
             found[row] = segmentation
         return found
 
@@ -144,7 +145,7 @@ class Stages:
     def _converged(self, found: Segmentation) -> bool:
         return bool(found.residual <= self.config.cut.tolerance)
 
-    def _segmenter(self, config: CosegConfig) -> BatchProgram:
+    def _program(self, config: CosegConfig) -> BatchProgram:
         on_device = None if isinstance(self._refiner, HostRefiner) else self._refiner
         batched = jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device))
         return BatchProgram(lambda _, batch: batched(*batch), (), self.devices, self.batch_size)

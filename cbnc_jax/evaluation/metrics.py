@@ -68,5 +68,5 @@ def summarise(classes: Mapping[str, Sequence[ImageScores]]) -> Scores:
 
 class _Smeasure(sod.Smeasure):
     def ssim(self, pred: np.ndarray, gt: np.ndarray) -> float:
-        """A centroid on the last row or column leaves a quadrant empty. Its weight is zero, but its NaN would spread."""
+        """A centroid on the last row or column leaves a quadrant empty. It weighs nothing, but its NaN spreads."""
         return super().ssim(pred, gt) if pred.size else 0.0

@@ -59,6 +59,12 @@ class BatchProgram:
             in_shardings=(NamedSharding(mesh, whole), NamedSharding(mesh, split)),
         )
 
+    def export(self, row: Any, platform: str) -> jax.export.Exported:
+        """The program for rows like `row`, lowered for `cuda`, `tpu` or `cpu`. The platform need not be present."""
+        return jax.export.export(self._compiled, platforms=[platform])(
+            self._weights, stack_padded([row], self.batch_size)
+        )
+
     def __call__(self, rows: Sequence[Any]) -> list[Any]:
         """Takes up to `batch_size` pytrees, and returns a pytree of NumPy arrays for each."""
         if not rows:

@@ -13,6 +13,7 @@ _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Infor
 
 def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> list[str]:
     """Sorted paths relative to `root`, with forward slashes. Links are followed, unless they lead back up."""
+    suffixes = tuple(SUFFIXES)
 
     def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
         try:
@@ -27,7 +28,7 @@ def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False)
                 real = Path(entry).resolve()
                 if real not in ancestors and not skip(real):
                     yield from walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-            elif "." + entry.name.rpartition(".")[2].lower() in SUFFIXES:
+            elif entry.name.lower().endswith(suffixes):
                 yield prefix + entry.name
 
     paths = list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents})))

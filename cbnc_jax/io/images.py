@@ -58,8 +58,11 @@ def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Photo:
 
 
 def read_mask(source: ImageSource) -> UInt8[np.ndarray, "H W"]:
-    """Reads a binary or grey mask."""
-    return cv2.cvtColor(read_photo(source).pixels, cv2.COLOR_RGB2GRAY)
+    """Reads a binary or grey mask. What is transparent is background."""
+    with _opened(source) as image:
+        if image.mode.startswith("I") and (labels := np.asarray(image)).max() <= 255:
+            return labels.astype(np.uint8)
+        return cv2.cvtColor(_as_rgb(image, "black"), cv2.COLOR_RGB2GRAY)
 
 
 def lacks_decoder(path: Path) -> bool:
@@ -133,10 +136,10 @@ def _as_uint8(array: np.ndarray) -> np.ndarray:
     )
 
 
-def _as_rgb(image: Image.Image) -> UInt8[np.ndarray, "H W 3"]:
+def _as_rgb(image: Image.Image, background: str = "white") -> UInt8[np.ndarray, "H W 3"]:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white.
         image = Image.fromarray(_as_uint8(np.asarray(image)))
     if image.has_transparency_data:  # As a viewer shows it: colours hidden under transparent pixels are not content.
-        overlay, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        overlay, image = image.convert("RGBA"), Image.new("RGB", image.size, background)
         image.paste(overlay, mask=overlay)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

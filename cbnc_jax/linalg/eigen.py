@@ -33,15 +33,15 @@ def power_iteration(
         value = jnp.sum(vector * image)
         return Eigenpairs(value[None], vector[None], jnp.linalg.norm(image - value * vector)[None]), image
 
-    def unfinished(state: tuple[int, Eigenpairs, Array]) -> Array:
+    def unfinished(state: tuple[Array, Eigenpairs, Array]) -> Array:
         step, pair, _ = state
         return (step < max_steps) & (pair.residuals[0] > tolerance * pair.values[0])
 
-    def advance(state: tuple[int, Eigenpairs, Array]) -> tuple[int, Eigenpairs, Array]:
+    def advance(state: tuple[Array, Eigenpairs, Array]) -> tuple[Array, Eigenpairs, Array]:
         step, _, image = state
         return step + 1, *measure(unit(image))
 
-    return jax.lax.while_loop(unfinished, advance, (0, *measure(unit(start))))[1]
+    return jax.lax.while_loop(unfinished, advance, (jnp.zeros((), int), *measure(unit(start))))[1]
 
 
 def lanczos(
@@ -73,15 +73,21 @@ def lanczos(
 
     first, _ = orthogonalise(start, known, jnp.linalg.norm(start))
     basis = jnp.concatenate([known, jnp.zeros((steps, size), start.dtype)])
-    state = (basis, first, jnp.zeros((), start.dtype))
-    (basis, *_), (diagonal, lengths) = jax.lax.scan(step, state, jnp.arange(len(known), len(basis)))
+    state: tuple[Array, ...] = (basis, first, jnp.zeros((), start.dtype))
+    (basis, _, _), (diagonal, lengths) = jax.lax.scan(step, state, jnp.arange(len(known), len(basis)))
     basis = basis[len(known) :]
 
     # Steps past exhaustion get a value below the whole spectrum, so that they sort last.
     used = jnp.any(basis != 0, axis=1)
     floor = -2 * (jnp.abs(diagonal).max() + 2 * lengths.max()) - TINY
     tridiagonal = jnp.diag(jnp.where(used, diagonal, floor)) + jnp.diag(lengths[:-1], 1) + jnp.diag(lengths[:-1], -1)
-    values, mixtures = jnp.linalg.eigh(tridiagonal)
+    values, mixtures = _eigh(tridiagonal)
     values, mixtures = values[::-1][:count], mixtures.T[::-1][:count]
     values = jnp.where(used[:count], values, 0)
     return Eigenpairs(values, exact_matmul(mixtures, basis), jnp.abs(lengths[-1] * mixtures[:, -1]))
+
+
+def _eigh(matrix: Float[Array, "m m"]) -> tuple[Array, Array]:
+    """On a CPU, a batched `eigh` waits for the thread pool that it runs on, so two at once can deadlock."""
+    one_at_a_time = jax.custom_batching.sequential_vmap(lambda one: jnp.linalg.eigh(one))
+    return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=jnp.linalg.eigh)

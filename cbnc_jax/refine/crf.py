@@ -1,5 +1,7 @@
 """A mean-field CRF with local colour models: GrabCut's two terms, as dense arithmetic that batches on any device."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
@@ -32,23 +34,23 @@ def crf_refine(
     links = config.smoothness * _links(colours)
 
     def count(weights: Float[Array, "k H W"]) -> Float[Array, "k a a"]:
-        return jnp.einsum("kyx,xb,ya->kab", weights, columns / columns.sum(0)[None], rows / rows.sum(0)[None])
+        return (rows / rows.sum(0)[None]).T @ (weights @ (columns / columns.sum(0)[None]))
 
     def spread(counts: Float[Array, "k a a"]) -> Float[Array, "k H W"]:
-        return jnp.einsum("kab,ya,xb->kyx", counts, rows / rows.sum(1)[:, None], columns / columns.sum(1)[:, None])
+        return (rows / rows.sum(1)[:, None]) @ counts @ (columns / columns.sum(1)[:, None]).T
 
     everything = count(membership)
 
-    def one_round(_: int, belief: Float[Array, "H W"]) -> Float[Array, "H W"]:
+    def one_round(_: Array, belief: Float[Array, "H W"]) -> Float[Array, "H W"]:
         inside = count(membership * belief[None])
         outside = jnp.maximum(everything - inside, 0)
         # The object is only half normalised: a few stray pixels should not claim their colour for it.
         odds = (inside / jnp.sqrt(inside.sum(0)[None] + 0.01) + _UNSEEN) / (
             outside / (outside.sum(0)[None] + 0.01) + _UNSEEN
         )
-        evidence = prior + config.colour_weight * jnp.sum(membership * spread(jnp.log(odds)), axis=0) + _BIAS
+        evidence = prior + config.colour_weight * _sum_planes(membership * spread(jnp.log(odds))) + _BIAS
 
-        def sweep(_: int, vote: Float[Array, "H W"]) -> Float[Array, "H W"]:
+        def sweep(_: Array, vote: Float[Array, "H W"]) -> Float[Array, "H W"]:
             pull = sum(link * neighbour for link, neighbour in zip(links, _neighbours(vote), strict=True))
             return jnp.tanh((evidence + pull) / 2)
 
@@ -63,20 +65,27 @@ def _palette_membership(colours: Float[Array, "3 H W"], size: int) -> Float[Arra
 
     def distances(samples: Float[Array, "3 ..."], palette: Float[Array, "k 3"]) -> Float[Array, "k ..."]:
         centres = palette.reshape(*palette.shape, *[1] * (samples.ndim - 1))
-        return sum(jnp.square(samples[None, channel] - centres[:, channel]) for channel in range(3))
+        return _sum_planes([jnp.square(samples[None, channel] - centres[:, channel]) for channel in range(3)])
 
     def farthest(nearest: Float[Array, "n"], _: None) -> tuple[Array, Array]:
         colour = points[:, nearest.argmax()]
         return jnp.minimum(nearest, distances(points, colour[None])[0]), colour
 
-    def recentre(_: int, palette: Float[Array, "k 3"]) -> Float[Array, "k 3"]:
+    def recentre(_: Array, palette: Float[Array, "k 3"]) -> Float[Array, "k 3"]:
         members = jax.nn.one_hot(distances(points, palette).argmin(0), size, axis=0)
         return (exact_matmul(members, points.T) + 1e-3 * palette) / (members.sum(1)[:, None] + 1e-3)
 
     _, palette = jax.lax.scan(farthest, distances(points, points.mean(1)[None])[0], length=size)
     palette = jax.lax.fori_loop(0, 3, recentre, palette)
     blur = _PALETTE_BLUR + distances(points, palette).min(0).mean() / 2
-    return jax.nn.softmax(-distances(colours, palette) / blur, axis=0)
+    # A colour too far from the whole palette for float32 belongs to all of it alike.
+    weights = jnp.exp(-jnp.minimum(distances(colours, palette) / blur, 60))
+    return weights / _sum_planes(weights)[None]
+
+
+def _sum_planes(planes: Array | list[Array]) -> Array:
+    """On a CPU, XLA fuses these additions, and is twenty times slower at `planes.sum(0)`."""
+    return functools.reduce(jnp.add, planes)
 
 
 def _anchor_weights(length: int, reach: float) -> Float[Array, "length a"]:
@@ -86,7 +95,7 @@ def _anchor_weights(length: int, reach: float) -> Float[Array, "length a"]:
 
 def _links(colours: Float[Array, "3 H W"]) -> Float[Array, "neighbours H W"]:
     """Near one between pixels of like colour, and near zero across an edge."""
-    differences = jnp.stack([sum(jnp.square(colours - shifted)) for shifted in _neighbours(colours)])
+    differences = jnp.stack([_sum_planes(jnp.square(colours - shifted)) for shifted in _neighbours(colours)])
     return jnp.exp(-differences / (_EDGE_CONTRAST * differences[:2].mean() + 1e-5))
 
 

@@ -35,7 +35,7 @@ class HostRefiner:
         result = jax.ShapeDtypeStruct(image.shape[:2], jnp.float32)
 
         def on_host(*inputs: Any) -> np.ndarray:
-            return np.asarray(self.function(*map(np.array, inputs)), np.float32)
+            return np.asarray(self.function(*(np.asarray(x).copy() for x in inputs)), np.float32)
 
         def into_buffer(_context: Any, out: Any, *inputs: Any) -> None:
             np.asarray(out)[...] = on_host(*inputs)

@@ -19,7 +19,7 @@ class GrabCutConfig:
     """
 
     inside: float = 12 / 256
-    outside: float = 4 / 256
+    outside: float = 8 / 256
     iterations: int = 1
 
     def __post_init__(self) -> None:
@@ -39,11 +39,11 @@ class CrfConfig:
         rounds: How often the colours of object and background are counted anew.
     """
 
-    palette: int = 24
+    palette: int = 40
     reach: float = 0.06
-    colour_weight: float = 1.6
+    colour_weight: float = 1.8
     smoothness: float = 4.0
-    rounds: int = 2
+    rounds: int = 4
 
     def __post_init__(self) -> None:
         require_range(self, 2, 256, "palette")

@@ -1,0 +1,30 @@
+"""A group's features as fixed-shape batches, so that groups of every size share compiled programs."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from cbnc_jax.features.backbone import Attention
+
+
+class Batch(NamedTuple):
+    features: Float[Array, "n h w d"]
+    valid: Bool[Array, "n"]
+    attention: Attention | None = None
+
+    def sum_valid(self, values: Float[Array, "n ..."]) -> Array:
+        """Padding changes nothing, whatever it holds."""
+        return jnp.where(self.valid.reshape(-1, *[1] * (values.ndim - 1)), values, 0).sum(0)
+
+
+def total(pytrees: Iterable[Any]) -> Any:
+    return functools.reduce(_add, pytrees)
+
+
+@jax.jit
+def _add(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)

@@ -1,0 +1,23 @@
+import pytest
+
+from cbnc_jax.batch.segment import Job, segment_folder
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def segment(folder, out, fast):
+    """Runs a job, and returns the names of the masks that it wrote."""
+
+    def stamps(out):
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in out.glob("masks/**/*.png")}
+
+    def run(images=folder, out=out, cosegmenter=fast, **options):
+        before = stamps(out)
+        segment_folder(Job(images, out, **options), cosegmenter)
+        return {str(p.relative_to(out / "masks")) for p, stamp in stamps(out).items() if before.get(p) != stamp}
+
+    return run

@@ -1,0 +1,48 @@
+import hypothesis
+import jax
+import jaxtyping
+import pytest
+
+# The shapes named in the pure functions' annotations are checked on every call.
+jaxtyping.install_import_hook(
+    [f"cbnc_jax.{name}" for name in ("linalg", "coseg.cut", "coseg.maps", "coseg.relevance", "refine.crf")],
+    "beartype.beartype",
+)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    from cbnc_jax.batch.scenes import demo_scenes
+
+    return demo_scenes()
+
+
+@pytest.fixture(scope="session")
+def photos(scenes):
+    return [scene.pixels for scene in scenes]
+
+
+def _preset_fixture(preset):
+    @pytest.fixture(scope="session")
+    def cosegmenter():
+        from cbnc_jax import Cosegmenter
+
+        return Cosegmenter(preset)
+
+    return cosegmenter
+
+
+fast, default, paper = map(_preset_fixture, ("fast", "default", "paper-s16"))
+
+
+@pytest.fixture
+def folder(tmp_path, photos):
+    """Two groups of three photos."""
+    from tests.helpers import save
+
+    for number, photo in enumerate(photos):
+        save(tmp_path / "photos" / "ab"[number // 3] / f"{number}.png", photo)
+    return tmp_path / "photos"

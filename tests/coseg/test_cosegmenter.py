@@ -1,0 +1,185 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from PIL import Image
+from skimage import data
+
+from cbnc_jax import Cosegmenter, HostRefiner, load_config
+from cbnc_jax.coseg.executor import Entry, Group, sample_first
+from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.io.images import resize
+from tests.helpers import iou, save
+
+BLANK = np.full((90, 120, 3), 200, np.uint8)
+
+
+def patch_colours(images):
+    return jax.image.resize(images, (len(images), 16, 16, 3), "linear") - 0.5
+
+
+def red_squares(count):
+    random = np.random.default_rng(0)
+    images = random.integers(0, 30, (count, 64, 64, 3), dtype=np.uint8) + np.uint8([20, 160, 200])
+    images[:, 20:44, 20:44] = (230, 30, 30)
+    return list(images)
+
+
+@pytest.mark.parametrize("preset", ["fast", "default"])
+@pytest.mark.parametrize("size", [3, 6])
+def test_the_shared_object_comes_out_and_the_distractor_does_not(request, scenes, photos, preset, size):
+    for scene, result in zip(scenes[-size:], request.getfixturevalue(preset)(photos[-size:]), strict=True):
+        assert result.status == "ok"
+        assert iou(result.mask, scene.cup) > 0.9
+        assert result.mask[scene.distractor].mean() < 0.05
+        np.testing.assert_array_equal(result.mask, result.soft_mask > 0.5)
+
+
+def test_paths_pil_images_and_arrays_agree(fast, photos, tmp_path):
+    mixed = [save(tmp_path / "a.png", photos[0]), Image.fromarray(photos[1]), photos[2] / 255]
+    for a, b in zip(fast(mixed), fast(np.stack(photos[:3])), strict=True):
+        np.testing.assert_array_equal(a.mask, b.mask)
+
+
+def test_streaming_with_a_fitted_model_equals_one_call_and_reads_little_ahead(fast, photos):
+    pulled = itertools.count()
+    endless = (photo for photo, _ in zip(itertools.cycle(photos), pulled, strict=False))
+    for whole, streamed in zip(fast(photos), fast.stream(endless, fast.fit(photos)), strict=False):
+        np.testing.assert_array_equal(whole.mask, streamed.mask)
+    assert next(pulled) < 50 + 8 * fast.executor._ahead
+
+
+def test_a_stranger_and_a_blank_wall_are_absent(default, scenes, photos):
+    *own, stranger, blank = default([*photos, data.astronaut(), BLANK])
+    assert [result.status for result in (*own, stranger, blank)] == ["ok"] * 6 + ["absent"] * 2
+    assert blank.mask.shape == (90, 120)
+    assert not blank.mask.any() and not stranger.mask.any()
+    assert min(iou(result.mask, scene.cup) for result, scene in zip(own, scenes, strict=True)) > 0.9
+
+
+def test_the_papers_method_calls_nothing_absent(paper, photos):
+    *_, stranger, blank = paper([*photos[:3], data.astronaut(), BLANK])
+    assert (stranger.status, blank.status) == ("ok", "ok")
+    assert not blank.mask.any()
+
+
+def test_several_instances_one_on_the_border_and_one_that_fills_the_frame(default, scenes, photos):
+    model = default.fit(photos)
+    four = np.vstack([np.hstack(photos[:2]), np.hstack(photos[2:4])])
+    cups = np.block([[scenes[0].cup, scenes[1].cup], [scenes[2].cup, scenes[3].cup]])
+    many, cut_off, close = default.stream([four, photos[0][:, 115:], data.coffee()[60:370, 110:450]], model)
+    assert iou(many.mask, cups) > 0.85
+    assert iou(cut_off.mask, scenes[0].cup[:, 115:]) > 0.85
+    assert close.mask.mean() > 0.6
+
+
+def test_a_single_photo_gets_its_salient_object_and_a_line_saying_so(fast, scenes, caplog):
+    (result,) = fast([scenes[2].pixels[160:, 140:]])
+    assert iou(result.mask, scenes[2].cup[160:, 140:]) > 0.9
+    assert "salient object" in caplog.text
+
+
+def test_extreme_sizes(fast, photos):
+    shapes = [(1, 1), (2, 3), (1, 500), (40, 30_000)]
+    results = fast([*photos[:2], *(resize(photos[2], shape) for shape in shapes)])
+    assert [result.mask.shape for result in results[2:]] == shapes
+
+
+def test_a_bad_file_fails_alone_and_a_bad_array_raises(fast, photos, tmp_path):
+    good, bad = fast([photos[0], tmp_path / "missing.jpg"])
+    assert (good.status, bad.status) == ("ok", "failed")
+    with pytest.raises(ImageError, match="No such file"):
+        _ = bad.mask
+    with pytest.raises(ImageError, match="floats from 0 to 1"):
+        fast([photos[0], photos[1] * 1.0])
+    for lone in ("a folder", photos[0]):
+        with pytest.raises(UsageError, match="several photos"):
+            fast(lone)
+    assert fast([]) == []
+
+
+@pytest.mark.parametrize("preset", ["paper-s16", "default"])
+def test_groups_of_2_17_and_90_share_their_compiled_programs(preset):
+    cosegmenter = Cosegmenter(load_config(preset, {"batch_size": 4, "refine.size": 64}), backbone=patch_colours)
+    compilations = []
+
+    def listen(event, *_, **__):
+        compilations.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        cosegmenter(red_squares(2))
+        first = len(compilations)
+        results = cosegmenter(red_squares(17)) + cosegmenter(red_squares(90))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compilations) == first > 0
+    assert min(iou(result.mask, np.pad(np.ones((24, 24)), 20)) for result in results) > 0.9
+
+
+def test_small_groups_are_packed_into_full_batches_and_keep_their_masks(fast, photos, monkeypatch):
+    packed, sizes = Cosegmenter(load_config("fast", {"batch_size": 3})), []
+    describe = packed.stages.describe
+    monkeypatch.setattr(packed.stages, "describe", lambda batch: sizes.append(len(batch)) or describe(batch))
+    pairs = [photos[i : i + 2] for i in (0, 2, 4)]
+    outcomes = list(packed.executor.segment(Group(list(map(Entry, pair)), sample=2) for pair in pairs))
+    assert sizes == [3, 3]
+    for outcome, alone in zip(outcomes, itertools.chain(*map(fast, pairs)), strict=True):
+        assert iou(outcome.result.mask, alone.mask) > 0.99
+
+
+def test_a_large_group_is_fitted_to_a_repeatable_sample():
+    names = [f"{number}.jpg" for number in range(500)]
+    sample = {names[i] for i in sample_first(names, 90)[:90]}
+    grown = ["new.jpg", *reversed(names)]
+    assert len(sample - {grown[i] for i in sample_first(grown, 90)[:90]}) <= 1
+    cosegmenter = Cosegmenter(load_config("fast", {"relevance.sample": 5}), backbone=patch_colours)
+    assert cosegmenter.fit(red_squares(12)).images == 5
+
+
+class Projected(nnx.Module):
+    def __init__(self):
+        self.linear = nnx.Linear(3, 8, rngs=nnx.Rngs(0))
+
+    def __call__(self, images):
+        return self.linear(patch_colours(images))
+
+
+@pytest.mark.parametrize("refiner", [lambda image, _: image[..., 0] / 255, HostRefiner(lambda i, _: i[..., 0] / 255)])
+def test_a_flax_backbone_and_a_refiner_plug_in(refiner):
+    result = Cosegmenter("fast", backbone=Projected(), refiner=refiner)(red_squares(2))[0]
+    assert result.relevance.shape == (16, 16)
+    np.testing.assert_allclose(result.soft_mask[32, 32], 230 / 255, atol=0.01)
+
+
+def test_an_unconverged_cut_is_solved_again_or_failed(photos):
+    def first(steps):
+        config = load_config("fast", {"cut.steps": steps, "cut.tolerance": 1e-4})
+        return Cosegmenter(config, backbone=patch_colours)(photos[:2])[0]
+
+    assert "did not converge" in first(2).error
+    assert first(7).residual < 1e-4
+
+
+def test_features_that_are_not_finite_fail_loudly(photos):
+    (result,) = Cosegmenter("fast", backbone=lambda images: jnp.nan * patch_colours(images))(photos[:1])
+    assert "not finite" in result.error
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_device_stages_lower_for_tpu_and_cuda(request, preset, photos):
+    from cbnc_jax.io.images import read_photo
+
+    stages = request.getfixturevalue(preset).stages
+    inputs, image = stages.prepare(read_photo(photos[0]))
+    (seen,) = stages.describe([(inputs, image)])
+    row = (stages.fit([seen]), seen.for_class.features, seen.for_graph.features, image)
+    for platform in ("tpu", "cuda"):
+        networks = stages.extractor.program.export(inputs, platform).mlir_module()
+        cut = stages.segmenter.export(row, platform).mlir_module()
+        assert "stablehlo.while" not in networks  # The loop over heads is for CPUs alone.
+        assert "HIGHEST" in cut
+        assert "callback" not in cut

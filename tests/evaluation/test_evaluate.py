@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import py_sod_metrics as sod
+import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import arrays
+from PIL import Image
+from sklearn.metrics import accuracy_score, jaccard_score
+
+from cbnc_jax.cli import main
+from cbnc_jax.evaluation.layouts import read_truth
+from cbnc_jax.evaluation.metrics import score_image
+from tests.helpers import save
+
+TRUTH = np.pad(np.full((8, 10), 255, np.uint8), ((4, 8), (5, 9)))
+
+
+@given(arrays(np.uint8, (5, 6)), arrays(bool, (5, 6)))
+def test_scores_match_scikit_learn_and_stay_finite(predicted, truth):
+    scores = score_image(predicted, truth)
+    assert scores.jaccard == pytest.approx(jaccard_score(truth.ravel(), predicted.ravel() > 127, zero_division=1))
+    assert scores.accuracy == pytest.approx(accuracy_score(truth.ravel(), predicted.ravel() > 127))
+    assert all(np.all((value >= 0) & (value <= 1 + 1e-9)) for value in scores)
+
+
+def test_one_pixel_in_the_last_corner_scores_perfectly():
+    truth = np.pad([[True]], ((5, 0), (5, 0)))
+    assert score_image(truth * np.uint8(255), truth).s_measure == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("ignore:This class will be removed")
+@pytest.mark.parametrize(("photos", "truths"), [("image", "gt"), ("image", "binary"), ("Image", "GroundTruth")])
+def test_published_layouts_score_as_pysodmetrics_does(tmp_path, capsys, photos, truths):
+    soft = (TRUTH // 3 + np.random.default_rng(0).integers(20, 110, TRUTH.shape)).astype(np.uint8)
+    predictions = {"cat/1": np.roll(TRUTH, 5, 1), "dog/1": TRUTH, "dog/2": 0 * TRUTH, "dog/3": soft}
+    oracles = sod.MAE(), sod.Fmeasure(), sod.Smeasure()
+    for name, predicted in predictions.items():
+        save(tmp_path / f"out/masks/{name}.png", predicted)
+        save(tmp_path / f"set/{truths}/{name}.png", TRUTH)
+        save(tmp_path / f"set/{photos}/{name}.jpg", soft)
+        for oracle in oracles:
+            oracle.step(predicted, TRUTH)
+    assert main(["evaluate", str(tmp_path / "out"), str(tmp_path / "set"), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    overall, (mae, f, s) = scores["overall"], (oracle.get_results() for oracle in oracles)
+    assert overall["images"] == 4
+    assert scores["classes"]["cat"]["J"] == pytest.approx(100 / 3)
+    assert overall["J"] == pytest.approx((100 / 3 + scores["classes"]["dog"]["J"]) / 2)
+    expected = [mae["mae"], f["fm"]["curve"].max(), s["sm"]]
+    assert [overall["MAE"], overall["max_F"], overall["S"]] == pytest.approx(expected)
+
+
+def test_a_missing_prediction_is_an_error(tmp_path, capsys):
+    for name in ("masks/a/1", "gt/a/1", "gt/a/2"):
+        save(tmp_path / f"{name}.png", TRUTH)
+    assert main(["evaluate", str(tmp_path / "masks"), str(tmp_path / "gt")]) == 1
+    assert "a/2.png: no such prediction" in capsys.readouterr().err
+
+
+def test_true_masks_as_people_save_them(tmp_path):
+    palette = Image.fromarray(TRUTH // 255).convert("P")
+    palette.putpalette([0, 0, 0, 128, 0, 0])
+    white_on_clear = np.dstack([np.full((*TRUTH.shape, 3), 255, np.uint8), TRUTH])
+    deep = [TRUTH * np.uint16(257), TRUTH.astype(np.uint16), (TRUTH > 0).astype(np.uint16)]
+    for pixels in (TRUTH > 0, TRUTH // 255, np.dstack([TRUTH] * 3), palette, white_on_clear, *deep):
+        np.testing.assert_array_equal(read_truth(save(tmp_path / "a.png", pixels)), TRUTH > 0)
