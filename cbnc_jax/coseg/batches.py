@@ -1,7 +1,7 @@
 """A group's features as fixed-shape batches, so that groups of every size share compiled programs."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,10 +21,17 @@ class Batch(NamedTuple):
         return jnp.where(self.valid.reshape(-1, *[1] * (values.ndim - 1)), values, 0).sum(0)
 
 
-def total(pytrees: Iterable[Any]) -> Any:
-    return functools.reduce(_add, pytrees)
-
-
 @jax.jit
 def _add(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)
+
+
+@jax.jit
+def _zero(like: Any) -> Any:
+    return jax.tree.map(lambda leaf: 0 * leaf, like)
+
+
+def total(pytrees: Iterable[Any], add: Callable[[Any, Any], Any] = _add) -> Any:
+    """Starts from zero, so that a group of one batch compiles all that a larger one needs."""
+    first = next(rest := iter(pytrees))
+    return functools.reduce(add, rest, add(_zero(first), first))

@@ -16,7 +16,7 @@ TOLERANCE = 1e-5
 
 def principal_direction(batches: Sequence[Batch]) -> tuple[Float[Array, "d"], Float[Array, "d"], Float[Array, ""]]:
     """The mean, the direction of most variance, and its residual. Most border patches lie behind the mean."""
-    moments = functools.reduce(_merge, map(_moments, batches))
+    moments = total(map(_moments, batches), _merge)
     direction, residual = _first_eigenvector(moments)
     ahead = total(_border_balance(batch, moments.mean, direction) for batch in batches)
     return moments.mean, jnp.where(ahead > 0, -direction, direction), residual

@@ -77,9 +77,9 @@ def _revise(batch: Batch, mean: Array, own: Votes, votes: Votes, prototype_weigh
 def _salient(directions: Float[Array, "n h w d"], batch: Batch) -> Float[Array, "n h w"]:
     """Where the class token looks; without one, what is unlike the border."""
     if batch.attention is not None:
-        return _step(stretch(batch.attention.saliency), 0.55)
+        return _step(stretch(batch.attention.saliency), 0.65)
     surroundings = directions[:, border(*directions.shape[1:3])].mean(1)
-    return _step(stretch(-jnp.sum(directions * surroundings[:, None, None], axis=-1)), 0.55)
+    return _step(stretch(-jnp.sum(directions * surroundings[:, None, None], axis=-1)), 0.65)
 
 
 def _step(values: Array, level: float) -> Array:

@@ -23,7 +23,7 @@ class RelevanceConfig:
         method: The paper's first principal direction, or the salient object that recurs.
         sample: A group's model is fitted to at most this many of its photos.
         temperature: Beta, the temperature of the paper's softmax over the seeds.
-        rounds: How often the recurring object is sought anew in each photo.
+        rounds: Rounds of voting for the recurring object; more can drift to a background that recurs.
         prototype_weight: The weight of the recurring object against what is salient.
         absent_below: A photo whose presence is below this gets an empty mask; 0 keeps every mask.
     """
@@ -31,7 +31,7 @@ class RelevanceConfig:
     method: RelevanceMethod = "principal"
     sample: int = 90
     temperature: float = 0.5
-    rounds: int = 3
+    rounds: int = 2
     prototype_weight: float = 0.5
     absent_below: float = 0.0
 
@@ -67,7 +67,7 @@ class CutConfig:
     graph: Graph = "binary"
     tau: float = 0.2
     sharpness: float = 12.0
-    colour_sharpness: float = 8.0
+    colour_sharpness: float = 6.0
     epsilon: float = 1e-5
     gamma: float = 1e-4
     eigenvectors: int | None = 16
@@ -90,9 +90,9 @@ class CutConfig:
             raise UsageError(f"steps is {self.steps}; it must be at least eigenvectors, {self.eigenvectors}")
 
 
-_RECURRING = RelevanceConfig("recurring", absent_below=0.45)
+_RECURRING = RelevanceConfig("recurring", absent_below=0.37)
 _SOFT_CUT = CutConfig(
-    graph="soft", epsilon=1e-6, gamma=-0.1, eigenvectors=None, steps=20, threshold=0.75, threshold_per_mean=-0.25
+    graph="soft", epsilon=1e-6, gamma=-0.1, eigenvectors=None, steps=20, threshold=0.73, threshold_per_mean=-0.25
 )
 
 

@@ -1,0 +1,42 @@
+"""Times whole processes, from start to exit."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+
+
+def measure(*arguments: object) -> Cost:
+    """Runs Python with these arguments. Call it from a small process: a child starts with its parent's peak."""
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read())
+    return Cost(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+
+
+def segment(images: Path, preset: str, out: Path | None = None, device: str | None = None) -> Cost:
+    """Always into an empty folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--out", out or scratch, "--preset", preset, *(["--device", device] if device else [])]
+        return measure("-m", "cbnc_jax", "segment", images, *options)
+
+
+def link_all(folder: Path, files: Iterable[tuple[str, Path]]) -> Path:
+    for name, target in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(target.resolve())
+    return folder
