@@ -1,4 +1,4 @@
-"""On a GPU or a TPU, in one short run: files to files beside the baseline, each stage's rate, agreement with the CPU."""
+"""One short run on a GPU or a TPU: files to files beside the baseline, each stage's rate, agreement with the CPU."""
 
 import argparse
 import time

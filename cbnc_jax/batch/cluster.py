@@ -1,15 +1,17 @@
 """Several machines: who takes which photos, and where they wait for each other. No array crosses the network."""
 
+import atexit
+import contextlib
 import dataclasses
 import heapq
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import jax
 
 from cbnc_jax.batch.settings import ClusterConfig
-from cbnc_jax.errors import CbncError
+from cbnc_jax.errors import CbncError, UsageError
 
 _WEEK_MS = 7 * 24 * 3600 * 1000
 
@@ -50,10 +52,12 @@ class Cluster:
         return dict(sorted(mine.items()))
 
 
-def join_cluster(config: ClusterConfig) -> Cluster:
-    """Call before anything else uses JAX."""
+@contextlib.contextmanager
+def joined_cluster(config: ClusterConfig) -> Iterator[Cluster]:
+    """Enter before anything else uses JAX."""
     if not (config.detect or config.coordinator):
-        return Cluster()
+        yield Cluster()
+        return
     try:
         jax.distributed.initialize(
             config.coordinator,
@@ -67,4 +71,9 @@ def join_cluster(config: ClusterConfig) -> Cluster:
             f"the cluster cannot be joined ({error}); give --cluster.coordinator, --cluster.processes "
             "and --cluster.process"
         ) from error
-    return Cluster(jax.process_index(), jax.process_count())
+    try:
+        yield Cluster(jax.process_index(), jax.process_count())
+    except (CbncError, OSError, KeyboardInterrupt) as error:
+        # JAX's own exit would wait for the other processes, which are waiting for this one.
+        atexit.register(os._exit, 2 if isinstance(error, UsageError) else 1)
+        raise

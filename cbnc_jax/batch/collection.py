@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from cbnc_jax.batch.settings import OUTPUT_FOLDERS
 from cbnc_jax.coseg.executor import sample_first
 from cbnc_jax.errors import UsageError
 from cbnc_jax.io.folders import list_images
@@ -37,12 +38,15 @@ class Collection:
 
 
 def collect(images: Path, group_depth: int | None = None, out: Path | None = None) -> Collection:
-    """Takes a folder or one photo. `out`, and the output folders of earlier runs, are passed over."""
+    """Takes a folder or one photo. What runs have written, to `out` or elsewhere, is passed over."""
     if images.is_file() and images.suffix.lower() in SUFFIXES:
         return Collection(images.parent, {TOP_GROUP: [images.name]})
     out = out and out.resolve()
-    paths = list_images(images, skip=lambda folder: folder == out or is_output_folder(folder))
-    return group_paths(images, paths, group_depth)
+
+    def is_output(folder: Path) -> bool:
+        return folder.name in OUTPUT_FOLDERS and (folder.parent == out or is_output_folder(folder.parent))
+
+    return group_paths(images, list_images(images, skip=is_output), group_depth)
 
 
 def group_paths(root: Path, paths: Iterable[str], depth: int | None = None) -> Collection:

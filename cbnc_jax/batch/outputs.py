@@ -15,8 +15,6 @@ from cbnc_jax.io.images import encode, read_photo
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import ForeignFileError, OutputFolder
 
-FOLDERS = ("masks", "report", "cutouts", "crops", "overlays", "soft", "labels")
-
 _THUMBNAIL = 160
 
 # These concern one name. Any other error of the disk, such as its being full, stops the run.

@@ -17,7 +17,7 @@ from cbnc_jax.batch.collection import Collection, collect, output_stems
 from cbnc_jax.batch.fit import match_models
 from cbnc_jax.batch.plan import Planner, require_same_photos
 from cbnc_jax.batch.progress import announce, progress_bar
-from cbnc_jax.batch.settings import Export
+from cbnc_jax.batch.settings import OUTPUT_FOLDERS, Export
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.executor import Group
 from cbnc_jax.errors import UsageError, require_choice
@@ -92,7 +92,7 @@ def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
 def _collect(job: Job) -> Collection:
     collection = collect(Path(job.images), job.group_depth, job.out)
     root, out = collection.root.resolve(), job.out.resolve()
-    if (root == out and Path(job.images).is_dir()) or any(root.is_relative_to(out / name) for name in outputs.FOLDERS):
+    if (root == out and Path(job.images).is_dir()) or any(root.is_relative_to(out / name) for name in OUTPUT_FOLDERS):
         raise UsageError(f"--out {job.out}: the outputs would be mixed with the photos; choose another folder")
     return collection
 

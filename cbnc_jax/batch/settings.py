@@ -7,6 +7,8 @@ from cbnc_jax.errors import UsageError
 
 Export = Literal["cutouts", "crops", "overlays", "soft", "boxes", "labels", "coco"]
 
+OUTPUT_FOLDERS = ("masks", "report", "cutouts", "crops", "overlays", "soft", "labels")
+
 
 @dataclasses.dataclass(frozen=True)
 class ClusterConfig:

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jsonargparse
 
@@ -8,6 +8,10 @@ from cbnc_jax.errors import UsageError
 
 
 class Parser(jsonargparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # A misspelt flag must not pass as an abbreviation, and --print_config would not know the preset's values.
+        super().__init__(allow_abbrev=False, print_config=None, **options)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise UsageError(f"{' '.join(message.split())} (see `{self.prog} --help`)")
 

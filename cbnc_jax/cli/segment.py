@@ -31,16 +31,17 @@ def run(arguments: list[str]) -> int:
     config, given = parse_config(parser, lambda: parser.parse_args(arguments))
 
     from cbnc_jax import Cosegmenter
-    from cbnc_jax.batch.cluster import join_cluster
+    from cbnc_jax.batch.cluster import joined_cluster
     from cbnc_jax.batch.segment import Job, segment_folder
 
-    job = Job(
-        images=given.images,
-        out=Path(given.out),
-        exports=frozenset(given.export or ()),
-        class_model=class_model and Path(class_model),
-        group_depth=given.group_depth,
-        sample=given.sample,
-        cluster=join_cluster(given.cluster),
-    )
-    return int(bool(segment_folder(job, Cosegmenter(config, device=given.device)).errors))
+    with joined_cluster(given.cluster) as cluster:
+        job = Job(
+            images=given.images,
+            out=Path(given.out),
+            exports=frozenset(given.export or ()),
+            class_model=class_model and Path(class_model),
+            group_depth=given.group_depth,
+            sample=given.sample,
+            cluster=cluster,
+        )
+        return int(bool(segment_folder(job, Cosegmenter(config, device=given.device)).errors))

@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import cv2
+import numpy as np
 
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.close_up import look_closer
@@ -21,13 +22,13 @@ from cbnc_jax.coseg.segment import Segmentation
 from cbnc_jax.coseg.stages import Description, Stages
 from cbnc_jax.errors import ImageError
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
-from cbnc_jax.io.images import ImageSource, Photo, read_photo
+from cbnc_jax.io.images import ImageSource, Photo, read_photo, resize
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
 WORKING_PIXELS = 750_000
 
-# A photo whose channels vary by less than this, in grey levels, shows nothing. A ViT would still find "structure".
-_BLANK_DEVIATION = 2.5
+# A photo whose thumbnail spans no more grey levels than this shows nothing. A ViT would still find "structure".
+_BLANK_RANGE = 5
 
 
 class Entry(NamedTuple):
@@ -135,10 +136,11 @@ class Executor:
                 raise  # A bad array is the caller's mistake, not one bad file among many.
             work.result = Result("failed", error=str(error))
             return work
-        if cv2.meanStdDev(work.photo.pixels)[1].max() < _BLANK_DEVIATION:
+        prepared = _, image = self.stages.prepare(work.photo)
+        if max(map(np.ptp, cv2.split(resize(image, (64, 64))))) <= _BLANK_RANGE:
             work.result = self.stages.empty_result(work.photo)
         else:
-            work.prepared = self.stages.prepare(work.photo)
+            work.prepared = prepared
         return work
 
     def _describe(self, works: list[_Work]) -> None:

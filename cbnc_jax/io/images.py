@@ -48,11 +48,14 @@ def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Photo:
     with _opened(source) as image:
         scale = min(1.0, math.sqrt(max_pixels / (image.width * image.height)))
         stored = image.size
-        if image is not source:  # The caller's own image stays as it is.
+        is_ours = image is not source  # The caller's own image stays as it is.
+        if is_ours:
             image.draft("RGB", (math.ceil(scale * image.width), math.ceil(scale * image.height)))
         drafted = image.size != stored
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        pixels = _as_rgb(ImageOps.exif_transpose(image))
+        if is_ours:
+            ImageOps.exif_transpose(image, in_place=True)
+        pixels = _as_rgb(image if is_ours else ImageOps.exif_transpose(image))
     height, width = (stored if sideways else stored[::-1]) if drafted else pixels.shape[:2]
     return Photo(resize(pixels, (math.ceil(scale * height), math.ceil(scale * width))), (height, width))
 

@@ -1,7 +1,9 @@
 """A TFDS dataset with an image and a label, as named and encoded photos."""
 
+import contextlib
 import io
 import re
+import sys
 from collections.abc import Iterator
 
 from PIL import Image
@@ -30,7 +32,8 @@ def tfds_photos(name: str) -> Iterator[tuple[str, bytes]]:
     if not all(key in features and isinstance(features[key], kind) for key, kind in kinds.items()):
         raise UsageError(f"{PREFIX}{name}: has no `image` and `label` features, so it cannot be grouped by label")
     try:
-        builder.download_and_prepare()
+        with contextlib.redirect_stdout(sys.stderr):
+            builder.download_and_prepare()
     except (OSError, tfds.download.DownloadError) as error:
         raise CbncError(f"{PREFIX}{name}: cannot be downloaded ({error}); check the network") from error
 

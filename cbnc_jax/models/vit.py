@@ -120,6 +120,7 @@ class Block(nnx.Module):
 
 # Traced once for all blocks, which shortens every start-up.
 _apply_block = jax.jit(Block.__call__)
+_kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
 
 
 def _attention(
@@ -157,6 +158,7 @@ def _linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.
         param_dtype=dtype,
         precision=_precision(dtype),
         preferred_element_type=jnp.float32,
+        kernel_init=_kernel_init,
         rngs=rngs,
     )
 

@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
 
 def is_output_folder(folder: Path) -> bool:
-    return os.path.isdir(folder / PRIVATE)  # noqa: PTH112 - Path.is_dir raises inside an unreadable folder.
+    return (folder / PRIVATE).is_dir()
 
 
 class OutputFolder:

@@ -29,14 +29,30 @@ def test_four_devices_agree_with_one(segment, folder, out, tmp_path):
     assert_same_masks(tmp_path / "four", out)
 
 
-def test_two_processes_give_one_merged_result(segment, folder, out, tmp_path):
-    segment()
+def start_two(folder, out):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [*CBNC, "segment", folder, "--preset", "fast", "--out", tmp_path / "two"]
+    command = [*CBNC, "segment", folder, "--preset", "fast", "--out", out]
     command += ["--cluster.coordinator", address, "--cluster.processes", 2, "--cluster.process"]
-    for process in [start(*command, number, env={"JAX_PLATFORMS": "cpu"}) for number in (0, 1)]:
+    return [start(*command, number, env={"JAX_PLATFORMS": "cpu"}) for number in (0, 1)]
+
+
+def test_two_processes_give_one_merged_result(segment, folder, out, tmp_path):
+    segment()
+    for process in start_two(folder, tmp_path / "two"):
         stdout, stderr = finish(process)
         assert "3/3" in stderr
         assert stdout == ""
     assert_same_masks(tmp_path / "two", out)
+
+
+def test_a_refusal_ends_both_processes_without_a_long_wait(folder, out):
+    out.mkdir()
+    (out / "manifest.json").write_text("mine")
+    leader, follower = start_two(folder, out)
+    try:
+        assert "not written by cbnc" in finish(leader, status=2, timeout=60)[1]
+        follower.communicate(timeout=60)
+    finally:
+        follower.kill()
+    assert follower.returncode != 0

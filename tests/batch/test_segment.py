@@ -76,7 +76,7 @@ def test_group_depth_joins_folders(segment, folder, out):
 
 
 def test_outputs_inside_the_input_are_not_read_back(segment, folder):
-    for name in ("out", "out", "second"):
+    for name in ("out", "out", "second", "a", "a"):
         segment(out=folder / name)
         assert len(rows(folder / name)) == 6
 

@@ -48,6 +48,7 @@ def test_a_flag_beats_the_file_and_a_failed_photo_exits_1(folder, tmp_path, caps
         ("photos --device tpu", "--device tpu"),
         ("photos --preset bset", "bset"),
         ("photos --cut.tua 1", "cut.tua"),
+        ("photos --cut.ta 1", "cut.ta"),
         ("photos --cut.steps 0", "steps is 0"),
         ("photos --config none.yaml", "none.yaml"),
         ("photos --class-model none", "none: no such file"),

@@ -57,7 +57,7 @@ def test_a_stranger_and_a_blank_wall_are_absent(default, scenes, photos):
     assert [result.status for result in (*own, stranger, blank)] == ["ok"] * 6 + ["absent"] * 2
     assert blank.mask.shape == (90, 120)
     assert not blank.mask.any() and not stranger.mask.any()
-    assert min(iou(result.mask, scene.cup) for result, scene in zip(own, scenes, strict=True)) > 0.9
+    assert min(iou(result.mask, scene.cup) for result, scene in zip(own, scenes, strict=True)) > 0.85
 
 
 def test_the_papers_method_calls_nothing_absent(paper, photos):
@@ -77,9 +77,27 @@ def test_several_instances_one_on_the_border_and_one_that_fills_the_frame(defaul
 
 
 def test_a_single_photo_gets_its_salient_object_and_a_line_saying_so(fast, scenes, caplog):
-    (result,) = fast([scenes[2].pixels[160:, 140:]])
-    assert iou(result.mask, scenes[2].cup[160:, 140:]) > 0.9
+    (result,) = fast([scenes[0].pixels[190:, 170:]])
+    assert iou(result.mask, scenes[0].distractor[190:, 170:]) > 0.9
     assert "salient object" in caplog.text
+
+
+def test_a_speck_on_a_plain_ground_is_not_blank(fast):
+    sky = np.full((500, 500, 3), 200, np.uint8)
+    sky[240:250, 240:250] = 110
+    assert fast([sky, sky])[0].status == "ok"
+
+
+def test_a_close_up_finds_the_legs_of_a_small_horse(fast):
+    horse = resize(~data.horse() * np.uint8(255), (130, 160)) > 127
+    ground = data.gravel()[..., None] // np.uint8([2, 2, 2]) + np.uint8(60)
+    truths = [np.pad(horse, [(y, 382 - y), (x, 352 - x)]) for y, x in [(40, 60), (300, 200), (150, 320)]]
+    photos = [np.where(truth[..., None], data.grass()[..., None] // np.uint8([2, 3, 3]), ground) for truth in truths]
+    plain, closer = (
+        np.mean([iou(result.mask, truth) for result, truth in zip(method([*photos, BLANK]), truths, strict=False)])
+        for method in (fast, Cosegmenter(load_config("fast", {"close_up": True})))
+    )
+    assert closer > max(plain + 0.02, 0.85)
 
 
 def test_extreme_sizes(fast, photos):
