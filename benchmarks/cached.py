@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,5 +120,5 @@ def _patches(image: Path, config: FeatureConfig, cache: Path) -> Patches:
         ((patches,),) = extractor.program([extractor.prepare(_photo(image).pixels)])
         tensors = {"features": patches.features} | (patches.attention._asdict() if patches.attention else {})
         write_atomically(file, safetensors.numpy.save(tensors))
-    tensors = safetensors.numpy.load_file(os.fspath(file))
-    return Patches(tensors.pop("features"), Attention(**tensors) if tensors else None)
+    saved: dict[str, Any] = safetensors.numpy.load_file(file)
+    return Patches(saved.pop("features"), Attention(**saved) if saved else None)

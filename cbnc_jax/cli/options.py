@@ -10,10 +10,13 @@ from cbnc_jax.errors import UsageError
 class Parser(jsonargparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # A misspelt flag must not pass as an abbreviation, and --print_config would not know the preset's values.
-        super().__init__(allow_abbrev=False, print_config=None, **options)
+        super().__init__(allow_abbrev=False, print_config=None, exit_on_error=False, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UsageError(f"{' '.join(message.split())} (see `{self.prog} --help`)")
+        try:
+            super().error(message, ex)  # It adds which file and line a bad value came from.
+        except jsonargparse.ArgumentError as error:
+            raise UsageError(f"{' '.join(str(error).split())} (see `{self.prog} --help`)") from error
 
 
 def add_photo_options(parser: Parser) -> None:

@@ -38,7 +38,12 @@ def parse_config(
     parser: jsonargparse.ArgumentParser, parse: Callable[[], jsonargparse.Namespace]
 ) -> tuple[CosegConfig, jsonargparse.Namespace]:
     """Parses twice: first to learn the preset, and again with the preset's values as the defaults."""
-    parser.set_defaults(_flat(PRESETS[parse().preset]))
+    given = parse()
+    # A key left without a value reads as null. The settings that may be null are so by default.
+    for name, default in _flat(CosegConfig()).items():
+        if default is not None and given.get(name) is None:
+            raise UsageError(f"{name} has no value; give one, or leave the setting out")
+    parser.set_defaults(_flat(PRESETS[given.preset]))
     arguments = parser.instantiate(parse())
     return CosegConfig(**{field.name: arguments[field.name] for field in dataclasses.fields(CosegConfig)}), arguments
 

@@ -63,7 +63,7 @@ def lanczos(
         length = jnp.where(length > _NOISE * scale, length, 0)
         return jnp.where(length > 0, vector / jnp.maximum(length, TINY), 0), length
 
-    def step(state: tuple[Array, ...], row: Array) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+    def step(state: tuple[Array, Array, Array], row: Array) -> tuple[tuple[Array, Array, Array], tuple[Array, Array]]:
         basis, vector, scale = state
         basis = basis.at[row].set(vector)
         image = matvec(vector)
@@ -73,7 +73,7 @@ def lanczos(
 
     first, _ = orthogonalise(start, known, jnp.linalg.norm(start))
     basis = jnp.concatenate([known, jnp.zeros((steps, size), start.dtype)])
-    state: tuple[Array, ...] = (basis, first, jnp.zeros((), start.dtype))
+    state = (basis, first, jnp.zeros((), start.dtype))
     (basis, _, _), (diagonal, lengths) = jax.lax.scan(step, state, jnp.arange(len(known), len(basis)))
     basis = basis[len(known) :]
 

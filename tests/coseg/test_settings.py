@@ -18,8 +18,16 @@ def test_a_file_names_its_preset_and_overrides_win(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("cut.tua", 0.3), ("cut.tau", 7), ("cut.tau", "high"), ("refine.method", "magic")]
+    ("name", "value"),
+    [
+        ("cut.tua", 0.3),
+        ("cut.tau", 7),
+        ("cut.tau", None),
+        ("preset", None),
+        ("cut.tau", "high"),
+        ("refine.method", "magic"),
+    ],
 )
 def test_wrong_settings_are_named(name, value):
-    with pytest.raises(UsageError, match=name.partition(".")[2]):
+    with pytest.raises(UsageError, match=name.rpartition(".")[2]):
         load_config("fast", {name: value})
