@@ -76,16 +76,19 @@ class Planner:
             yield from chunk
 
 
-def require_same_photos(folder: OutputFolder, collection: Collection) -> None:
-    """A run removes the outputs of photos that are gone, so a mistyped IMAGES must not reach a finished folder."""
+def require_same_photos(folder: OutputFolder, collection: Collection, source: str) -> None:
+    """A run removes the outputs of photos that are gone, so other photos must not reach a finished folder."""
     earlier = folder.read_manifest().get("images")
-    if earlier in (None, str(collection.root.resolve())):
+    if earlier in (None, source):
         return
-    for paths in collection.groups.values():
-        for path in paths:
-            if (record := folder.read(path)) and record.facts["digest"] == file_digest(collection.root / path):
-                return  # The same photos, moved.
-    raise UsageError(f"{folder.root}: holds the masks of other photos, {earlier}; choose another --out")
+    paths = {path for paths in collection.groups.values() for path in paths}
+    recorded = {record.name: record.facts["digest"] for record in folder.records() if "digest" in record.facts}
+    kept = paths & recorded.keys()
+    moved = 2 * len(kept) > len(recorded) and any(
+        recorded[path] == file_digest(collection.root / path) for path in kept
+    )
+    if recorded and not moved:
+        raise UsageError(f"{folder.root}: holds the masks of other photos, {earlier}; choose another --out")
 
 
 def _identify(photo: Path, record: Record | None) -> tuple[list[int] | None, str | None]:

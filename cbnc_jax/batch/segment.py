@@ -49,12 +49,19 @@ class Job:
         if self.sample is not None and self.sample < 1:
             raise UsageError(f"--sample {self.sample}: must be 1 or more")
 
+    @property
+    def is_dataset(self) -> bool:
+        return str(self.images).startswith(tfds.PREFIX)
+
+    @property
+    def source(self) -> str:
+        return str(self.images if self.is_dataset else Path(self.images).resolve())
+
 
 def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
     """Brings `job.out` up to date. Process 0 returns the tally of the whole run; the others, an empty one."""
     cluster, folder = job.cluster, OutputFolder(job.out, "masks")
-    is_dataset = str(job.images).startswith(tfds.PREFIX)
-    whole = None if is_dataset else _collect(job)
+    whole = None if job.is_dataset else _collect(job)
     with contextlib.ExitStack() as stack:
         if cluster.leads:
             stack.enter_context(folder.locked())
@@ -109,7 +116,7 @@ def _planner(job: Job, cosegmenter: Cosegmenter, folder: OutputFolder, whole: Co
 def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
     """All that can be refused is refused before anything is removed."""
     folder, earlier = planner.folder, planner.folder.read_manifest()
-    require_same_photos(folder, planner.collection)
+    require_same_photos(folder, planner.collection, job.source)
     if job.sample and earlier and not earlier["sample"]:
         raise UsageError(f"{job.out}: holds a full run, which --sample would replace; choose another --out")
     exports = job.exports | set(earlier.get("exports", ()))
@@ -122,14 +129,14 @@ def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
     for group in planner.collection.groups:
         classes.setdefault(group, len(classes) + 1)
     folder.remove(summaries.RECORD)
-    folder.write_manifest(_manifest(job, cosegmenter, planner.collection, exports) | {"classes": classes})
+    folder.write_manifest(_manifest(job, cosegmenter, exports) | {"classes": classes})
     planner.remove_orphans()
 
 
-def _manifest(job: Job, cosegmenter: Cosegmenter, collection: Collection, exports: Iterable[str]) -> dict[str, Any]:
+def _manifest(job: Job, cosegmenter: Cosegmenter, exports: Iterable[str]) -> dict[str, Any]:
     return {
         "complete": False,
-        "images": str(collection.root.resolve()),
+        "images": job.source,
         "group_depth": job.group_depth,
         "sample": job.sample,
         "class_model": job.class_model and str(job.class_model.resolve()),

@@ -135,21 +135,16 @@ def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
     )
 
 
-def _one_pass(preset: Preset, dinov2: str, size: int, refine_size: int, close_up: bool) -> CosegConfig:
-    return CosegConfig(
-        preset,
-        class_features=FeatureConfig(dinov2, size, "tokens"),
-        graph_features=FeatureConfig(dinov2, size, "both"),
-        refine=RefineConfig("crf", refine_size),
-        close_up=close_up,
-    )
-
-
 PRESETS: dict[str, CosegConfig] = {
     "paper": _paper("paper", models.DINO_S8, 256),
     # At 512 pixels, DINO's ViT-S/16 has the 32 x 32 patches of its ViT-S/8 at 256.
     "paper-s16": _paper("paper-s16", models.DINO_S16, 512),
-    "fast": _one_pass("fast", models.DINOV2_SMALL, 224, 160, close_up=False),
+    "fast": CosegConfig(
+        "fast",
+        class_features=FeatureConfig(size=224, facet="tokens"),
+        graph_features=FeatureConfig(size=224, facet="both"),
+        refine=RefineConfig("crf", 160),
+    ),
     "default": CosegConfig(),
-    "best": _one_pass("best", models.DINOV2_BASE, 448, 192, close_up=True),
+    "best": CosegConfig("best", graph_features=FeatureConfig(size=448, facet="both"), close_up=True),
 }

@@ -25,10 +25,6 @@ PINNED = {
         "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
         "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
     ),
-    "facebook/dinov2-with-registers-base": (
-        "a1d738ccfa7ae170945f210395d99dde8adb1805",
-        "7a6f7b3b9fa4b8732e707476a03cd6cdce210048582f21aafb7991c17d98e362",
-    ),
 }
 
 
@@ -65,7 +61,7 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
             return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
     except HFValidationError as error:
         raise UsageError(f"{name}: neither a folder nor the name of a model on huggingface.co") from error
-    except OSError as error:
+    except Exception as error:  # The HTTP client's errors share no base with the hub's.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CbncError(
             f"{name}: not cached, and the download failed ({cause}); check the name and the network, "

@@ -88,10 +88,11 @@ def test_a_foreign_summary_is_refused_before_any_work(segment, out, name):
 
 
 def test_other_photos_do_not_clear_a_finished_folder(segment, folder, out):
-    segment()
+    segment(folder / "a")
     before = visible(out)
-    with pytest.raises(UsageError, match="masks of other photos"):
-        segment(folder / "a")
+    for other in (folder, folder / "b", folder / "a/0.png"):
+        with pytest.raises(UsageError, match="masks of other photos"):
+            segment(other)
     assert visible(out) == before
 
 
