@@ -74,8 +74,8 @@ def lanczos(
     first, _ = orthogonalise(start, known, jnp.linalg.norm(start))
     basis = jnp.concatenate([known, jnp.zeros((steps, size), start.dtype)])
     state = (basis, first, jnp.zeros((), start.dtype))
-    (basis, _, _), (diagonal, lengths) = jax.lax.scan(step, state, jnp.arange(len(known), len(basis)))
-    basis = basis[len(known) :]
+    state, coefficients = jax.lax.scan(step, state, jnp.arange(len(known), len(basis)))
+    basis, (diagonal, lengths) = state[0][len(known) :], coefficients
 
     # Steps past exhaustion get a value below the whole spectrum, so that they sort last.
     used = jnp.any(basis != 0, axis=1)

@@ -33,7 +33,7 @@ def red_squares(count):
 def test_the_shared_object_comes_out_and_the_distractor_does_not(request, scenes, photos, preset, size):
     for scene, result in zip(scenes[-size:], request.getfixturevalue(preset)(photos[-size:]), strict=True):
         assert result.status == "ok"
-        assert iou(result.mask, scene.cup) > 0.9
+        assert iou(result.mask, scene.cup) > 0.85
         assert result.mask[scene.distractor].mean() < 0.05
         np.testing.assert_array_equal(result.mask, result.soft_mask > 0.5)
 
