@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(arguments[:1]).command
 
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Or a failed download logs each of its retries.
     before = log.handlers, log.propagate
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
