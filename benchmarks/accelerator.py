@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import speed
-from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, subfolder
+from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.folders import list_images, subfolder
 from cbnc_jax.io.images import encode, read_photo
 from cbnc_jax.report.tables import text_table
 

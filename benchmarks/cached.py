@@ -14,12 +14,14 @@ from cbnc_jax import Cosegmenter, Result, load_config
 from cbnc_jax.batch.collection import collect
 from cbnc_jax.coseg.executor import WORKING_PIXELS, sample_first
 from cbnc_jax.coseg.stages import Description
-from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS, read_truth, subfolder
+from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS
 from cbnc_jax.features.backbone import Attention
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.settings import FeatureConfig
 from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.io.folders import subfolder
 from cbnc_jax.io.images import Photo, read_photo, resize
+from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.store.files import file_digest, fingerprint, write_atomically
 
 
@@ -93,7 +95,7 @@ def mean_jaccard(outcomes: Outcomes) -> float:
     """By class, then over classes. An absent photo has an empty mask, and so counts as 0."""
 
     def jaccard(example: Example, result: Result) -> float:
-        truth = read_truth(example.truth)
+        truth = read_binary_mask(example.truth)
         return np.sum(result.mask & truth) / max(np.sum(result.mask | truth), 1)
 
     return 100 * float(np.mean([np.mean([jaccard(*pair) for pair in pairs]) for pairs in outcomes.values()]))

@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks import cached
 from benchmarks.cached import Trial
 from cbnc_jax import PRESETS
-from cbnc_jax.evaluation.layouts import read_truth
 from cbnc_jax.evaluation.metrics import score_image, summarise
 from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.report.tables import text_table
 
 
@@ -44,7 +44,9 @@ def main() -> None:
         outcomes = cached.run(trials, given.cache, given.preset, overrides)
         scores = {
             group: list(
-                parallel_map(lambda p: score_image(p[1].grey_mask(), read_truth(p[0].truth)), pairs, usable_cores())
+                parallel_map(
+                    lambda p: score_image(p[1].grey_mask(), read_binary_mask(p[0].truth)), pairs, usable_cores()
+                )
             )
             for group, pairs in outcomes.items()
         }

@@ -23,5 +23,7 @@ from .refine.crf import crf_refine as crf_refine
 from .refine.grabcut import grabcut_refiner as grabcut_refiner
 from .refine.refiner import HostRefiner as HostRefiner
 from .refine.refiner import Refiner as Refiner
+from .sketch.classifier import Prediction as Prediction
+from .sketch.classifier import SketchClassifier as SketchClassifier
 
 __version__: str

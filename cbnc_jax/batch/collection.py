@@ -27,6 +27,10 @@ class Collection:
     def __len__(self) -> int:
         return sum(map(len, self.groups.values()))
 
+    @property
+    def paths(self) -> list[str]:
+        return [path for paths in self.groups.values() for path in paths]
+
     def label(self, group: str) -> str:
         """A group's name for people to read."""
         return self.root.resolve().name if group == TOP_GROUP else group
@@ -49,6 +53,15 @@ def collect(images: Path, group_depth: int | None = None, out: Path | None = Non
     return group_paths(images, list_images(images, skip=is_output), group_depth)
 
 
+def collect_apart(images: Path, group_depth: int | None, out: Path) -> Collection:
+    """As `collect`, for a run that writes images to `out`."""
+    collection = collect(images, group_depth, out)
+    root, target = collection.root.resolve(), out.resolve()
+    if (root == target and images.is_dir()) or any(root.is_relative_to(target / name) for name in OUTPUT_FOLDERS):
+        raise UsageError(f"--out {out}: the outputs would be mixed with the photos; choose another folder")
+    return collection
+
+
 def group_paths(root: Path, paths: Iterable[str], depth: int | None = None) -> Collection:
     """A group for each folder, or for each folder `depth` levels down with all that lies below it."""
     if depth is not None and depth < 0:
@@ -61,7 +74,7 @@ def group_paths(root: Path, paths: Iterable[str], depth: int | None = None) -> C
 
 def output_stems(collection: Collection) -> dict[str, str]:
     """Each path without its suffix, unless that would give two photos one name."""
-    stems = {path: posixpath.splitext(path)[0] for paths in collection.groups.values() for path in paths}
+    stems = {path: posixpath.splitext(path)[0] for path in collection.paths}
     claims = collections.Counter(_folded(name) for pair in stems.items() for name in pair)
     return {path: stem if claims[_folded(stem)] == 1 else path for path, stem in stems.items()}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cbnc_jax.batch.scenes import demo_scenes
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
-from cbnc_jax.io.images import encode
+from cbnc_jax.io.images import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import OutputFolder
 
@@ -23,7 +23,7 @@ def run_demo(out: Path, cosegmenter: Cosegmenter) -> float:
         for number, (scene, result) in enumerate(zip(scenes, results, strict=True), 1):
             files[f"photos/scene{number}.png"] = encode(scene.pixels)
             files[f"masks/scene{number}.png"] = encode(result.mask * np.uint8(255))
-            small = pictures.fit_inside(scene.pixels, 168)
+            small = fit_inside(scene.pixels, 168)
             maps = (pictures.heat_map(values, small.shape) for values in (result.relevance, result.coarse))
             columns.append([small, *maps, pictures.overlay(small, result.refined)])
             overlaps.append(np.sum(result.mask & scene.cup) / np.sum(result.mask | scene.cup))

@@ -22,7 +22,7 @@ def fit_folder(images: str | Path, out: Path, cosegmenter: Cosegmenter, group_de
     """Saves a model for each group. Returns how many photos and groups could not be used."""
     require_replaceable(out)
     with tempfile.TemporaryDirectory() as scratch:
-        is_dataset = str(images).startswith(tfds.PREFIX)
+        is_dataset = tfds.is_dataset(images)
         whole = unpack_dataset(str(images), Path(scratch)) if is_dataset else collect(Path(images), group_depth)
         sample = whole.sampled(cosegmenter.config.relevance.sample)
         groups = {

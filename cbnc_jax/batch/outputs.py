@@ -11,7 +11,7 @@ from jaxtyping import UInt8
 from cbnc_jax.batch.plan import Task
 from cbnc_jax.coseg.executor import Outcome
 from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import encode, read_photo
+from cbnc_jax.io.images import encode, fit_inside, read_photo
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import ForeignFileError, OutputFolder
 
@@ -62,7 +62,7 @@ def _render(
         "area": cv2.countNonZero(mask),
         "box": [left, top, left + width, top + height] if width else None,
     }
-    small = pictures.fit_inside(outcome.photo.pixels, _THUMBNAIL)
+    small = fit_inside(outcome.photo.pixels, _THUMBNAIL)
     strip = [small, pictures.heat_map(result.relevance, small.shape), pictures.overlay(small, result.refined)]
     images = {f"masks/{task.stem}.png": mask, thumbnail_name(task.stem): np.hstack(strip)}
 

@@ -37,12 +37,6 @@ class Planner:
     sample: int
     models: Mapping[str, ClassModel]
 
-    def remove_orphans(self) -> None:
-        """The outputs of photos that are gone, or whose outputs now take another name."""
-        for record in self.folder.records():
-            if "stem" in record.facts and self.stems.get(record.name) != record.facts["stem"]:
-                self.folder.remove(record.name)
-
     def group(self, name: str, paths: list[str], exports: frozenset[str]) -> Group:
         """What the executor needs in order to bring `paths`, of one group, up to date."""
         members, model = self.collection.groups[name], self.models.get(name)
@@ -70,10 +64,17 @@ class Planner:
 
     def _identify(self, paths: list[str]) -> Iterator[tuple[list[int] | None, str | None]]:
         def identify(chunk: list[str]) -> list[tuple[list[int] | None, str | None]]:
-            return [_identify(self.collection.root / path, self.folder.read(path)) for path in chunk]
+            return [identify_photo(self.collection.root / path, self.folder.read(path)) for path in chunk]
 
         for chunk in parallel_map(identify, chunked(paths, 32), usable_cores()):
             yield from chunk
+
+
+def remove_orphans(folder: OutputFolder, stems: Mapping[str, str]) -> None:
+    """The outputs of photos that are gone, or whose outputs now take another name."""
+    for record in folder.records():
+        if "stem" in record.facts and stems.get(record.name) != record.facts["stem"]:
+            folder.remove(record.name)
 
 
 def require_same_photos(folder: OutputFolder, collection: Collection, source: str) -> None:
@@ -81,17 +82,17 @@ def require_same_photos(folder: OutputFolder, collection: Collection, source: st
     earlier = folder.read_manifest().get("images")
     if earlier in (None, source):
         return
-    paths = {path for paths in collection.groups.values() for path in paths}
+    paths = set(collection.paths)
     recorded = {record.name: record.facts["digest"] for record in folder.records() if "digest" in record.facts}
     kept = paths & recorded.keys()
     moved = 2 * len(kept) > len(recorded) and any(
         recorded[path] == file_digest(collection.root / path) for path in kept
     )
     if recorded and not moved:
-        raise UsageError(f"{folder.root}: holds the masks of other photos, {earlier}; choose another --out")
+        raise UsageError(f"{folder.root}: holds the {folder.kind} of other photos, {earlier}; choose another --out")
 
 
-def _identify(photo: Path, record: Record | None) -> tuple[list[int] | None, str | None]:
+def identify_photo(photo: Path, record: Record | None) -> tuple[list[int] | None, str | None]:
     """A photo is its content. That is read again only if the file's size or times have changed."""
     try:
         status = photo.stat()

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from rich import progress
 from rich.console import Console
@@ -15,6 +16,7 @@ from cbnc_jax.coseg.cosegmenter import SINGLE_PHOTO, Cosegmenter
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
+_ERRORS_SHOWN = 10
 
 
 class _Rate(progress.ProgressColumn):
@@ -37,8 +39,8 @@ def announce(cosegmenter: Cosegmenter, collection: Collection, fitting: bool = T
 
 
 @contextlib.contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields the function that counts one item. A log file gets a plain line now and then."""
+def progress_bar(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yields the function that counts items, one by default. A log file gets a plain line now and then."""
     console = Console(stderr=True)
     columns = progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn()
     # Results come in bursts, a group at a time, so the estimate looks a long way back.
@@ -48,12 +50,19 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[], None]]:
     task_id = bar.add_task(label, total=total)
     last_line = time.monotonic()
 
-    def advance() -> None:
+    def advance(count: int = 1) -> None:
         nonlocal last_line
-        bar.advance(task_id)
+        bar.advance(task_id, count)
         if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             log.info("%s %s, %s, %s left", label, *(column.render(bar.tasks[0]).plain.strip() for column in columns))
 
     with bar if total else contextlib.nullcontext():
         yield advance
+
+
+def report_failures(errors: Mapping[str, str], listed_in: Path) -> None:
+    for path, error in list(errors.items())[:_ERRORS_SHOWN]:
+        log.warning("%s: %s", path, error)
+    if len(errors) > _ERRORS_SHOWN:
+        log.warning("%s lists all %d failures.", listed_in, len(errors))

@@ -13,11 +13,11 @@ from typing import Any, get_args
 from cbnc_jax import __version__
 from cbnc_jax.batch import datasets, outputs, summaries, trial
 from cbnc_jax.batch.cluster import Cluster
-from cbnc_jax.batch.collection import Collection, collect, output_stems
+from cbnc_jax.batch.collection import Collection, collect_apart, output_stems
 from cbnc_jax.batch.fit import match_models
-from cbnc_jax.batch.plan import Planner, require_same_photos
-from cbnc_jax.batch.progress import announce, progress_bar
-from cbnc_jax.batch.settings import OUTPUT_FOLDERS, Export
+from cbnc_jax.batch.plan import Planner, remove_orphans, require_same_photos
+from cbnc_jax.batch.progress import announce, progress_bar, report_failures
+from cbnc_jax.batch.settings import Export
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.executor import Group
 from cbnc_jax.errors import UsageError, require_choice
@@ -28,14 +28,13 @@ from cbnc_jax.store.folder import OutputFolder
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow")
-_ERRORS_SHOWN = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """The arguments of `cbnc segment`. `images` is a folder, one photo, or `tfds:NAME`."""
+    """The arguments of `cbnc segment`. `images` is a folder, one photo, `tfds:NAME`, or photos in groups."""
 
-    images: str | Path
+    images: str | Path | Collection
     out: Path
     exports: frozenset[str] = frozenset()
     class_model: Path | None = None
@@ -51,10 +50,12 @@ class Job:
 
     @property
     def is_dataset(self) -> bool:
-        return str(self.images).startswith(tfds.PREFIX)
+        return tfds.is_dataset(self.images)
 
     @property
     def source(self) -> str:
+        if isinstance(self.images, Collection):
+            return str(self.images.root.resolve())
         return str(self.images if self.is_dataset else Path(self.images).resolve())
 
 
@@ -97,11 +98,9 @@ def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
 
 
 def _collect(job: Job) -> Collection:
-    collection = collect(Path(job.images), job.group_depth, job.out)
-    root, out = collection.root.resolve(), job.out.resolve()
-    if (root == out and Path(job.images).is_dir()) or any(root.is_relative_to(out / name) for name in OUTPUT_FOLDERS):
-        raise UsageError(f"--out {job.out}: the outputs would be mixed with the photos; choose another folder")
-    return collection
+    if isinstance(job.images, Collection):
+        return job.images
+    return collect_apart(Path(job.images), job.group_depth, job.out)
 
 
 def _planner(job: Job, cosegmenter: Cosegmenter, folder: OutputFolder, whole: Collection) -> Planner:
@@ -130,7 +129,7 @@ def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
         classes.setdefault(group, len(classes) + 1)
     folder.remove(summaries.RECORD)
     folder.write_manifest(_manifest(job, cosegmenter, exports) | {"classes": classes})
-    planner.remove_orphans()
+    remove_orphans(folder, planner.stems)
 
 
 def _manifest(job: Job, cosegmenter: Cosegmenter, exports: Iterable[str]) -> dict[str, Any]:
@@ -169,10 +168,7 @@ def _run(
 
 
 def _conclude(job: Job, tally: summaries.Tally, exports: frozenset[str]) -> None:
-    for path, error in list(tally.errors.items())[:_ERRORS_SHOWN]:
-        log.warning("%s: %s", path, error)
-    if len(tally.errors) > _ERRORS_SHOWN:
-        log.warning("%s lists all %d failures.", job.out / summaries.RESULTS, len(tally.errors))
+    report_failures(tally.errors, job.out / summaries.RESULTS)
     if training := exports & summaries.TRAINING_EXPORTS:
         statuses = tally.statuses
         left_out = (

@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cbnc_jax import __version__
 from cbnc_jax.errors import CbncError, UsageError
@@ -16,6 +16,8 @@ COMMANDS = {
     "segment": "write the mask of the object that each folder's photos share",
     "fit": "save what each folder's photos share, to apply to new photos",
     "evaluate": "score masks against true ones",
+    "edges": "write three edge maps of each photo, optionally masked",
+    "classify": "name what each sketch shows, with a classifier trained on photos",
 }
 
 log = logging.getLogger("cbnc_jax")
@@ -35,13 +37,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, purpose in COMMANDS.items():
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(arguments[:1]).command
+    return run_command(importlib.import_module(f"{__name__}.{command}").run, list(arguments[1:]))
 
+
+def run_command(run: Callable[[list[str]], int], arguments: list[str]) -> int:
+    """Sends messages to standard error, and turns errors into one line and an exit status."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Or a failed download logs each of its retries.
     before = log.handlers, log.propagate
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     try:
-        return importlib.import_module(f"{__name__}.{command}").run(list(arguments[1:]))
+        return run(arguments)
     except CbncError as error:
         log.error("cbnc: %s", error)
         return 2 if isinstance(error, UsageError) else 1

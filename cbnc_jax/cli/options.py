@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeVar
 
 import jsonargparse
 
 from cbnc_jax.errors import UsageError
+from cbnc_jax.settings import flat_settings, require_values
+
+Config = TypeVar("Config")
 
 
 class Parser(jsonargparse.ArgumentParser):
@@ -36,3 +39,17 @@ def add_device_option(parser: Parser) -> None:
     parser.add_argument(
         "--device", type=Literal["cpu", "gpu", "tpu"] | None, help="Use these devices, or fail. Otherwise the best."
     )
+
+
+def add_settings(parser: Parser, settings: type) -> None:
+    parser.add_argument("--config", action="config", help="A YAML file of any of these settings.")
+    parser.add_class_arguments(settings)
+
+
+def read_settings(
+    parser: Parser, settings: type[Config], given: jsonargparse.Namespace
+) -> tuple[Config, jsonargparse.Namespace]:
+    """The settings, and all that was parsed."""
+    require_values(given, flat_settings(settings()))
+    given = parser.instantiate(given)
+    return settings(**{name: given[name] for name in vars(settings())}), given

@@ -5,17 +5,16 @@ import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from PIL import Image
 
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.executor import Entry, Executor, Group, sample_first
 from cbnc_jax.coseg.result import Result
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig
 from cbnc_jax.coseg.stages import Stages
-from cbnc_jax.errors import ImageError, UsageError, require_choice
+from cbnc_jax.errors import ImageError, require_choice
 from cbnc_jax.features.backbone import Backbone
 from cbnc_jax.features.devices import keep_compilations_on_disk, local_devices
-from cbnc_jax.io.images import ImageSource
+from cbnc_jax.io.images import ImageSource, several
 from cbnc_jax.refine.refiner import Refiner
 
 log = logging.getLogger(__name__)
@@ -71,7 +70,7 @@ class Cosegmenter:
 
     def stream(self, images: Iterable[ImageSource], model: ClassModel) -> Iterator[Result]:
         """A result for each photo, in order, reading only a few batches ahead."""
-        group = Group(map(Entry, _several(images)), self.stages.check(model))
+        group = Group(map(Entry, several(images)), self.stages.check(model))
         return (outcome.result for outcome in self.executor.segment([group]))
 
     def warm_up(self) -> None:
@@ -79,18 +78,10 @@ class Cosegmenter:
         self(np.random.default_rng(0).integers(256, size=(9, 64, 64, 3), dtype=np.uint8))
 
     def _sample_first(self, images: Iterable[ImageSource]) -> list[Entry]:
-        sources = list(_several(images))
+        sources = list(several(images))
         names = [str(source if _is_path(source) else index) for index, source in enumerate(sources)]
         return [Entry(sources[index], index) for index in sample_first(names, self.config.relevance.sample)]
 
 
 def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
-
-
-def _several(images: Iterable[ImageSource]) -> Iterable[ImageSource]:
-    """A path or a single array can be iterated too, by letter or by row."""
-    shape: tuple[int, ...] = getattr(images, "shape", ())
-    if _is_path(images) or isinstance(images, bytes | Image.Image) or (len(shape) == 3 and shape[-1] <= 4):
-        raise UsageError("expected several photos, such as `[photo]` or `sorted(folder.glob('*.jpg'))`")
-    return images

@@ -9,6 +9,7 @@ import jsonargparse
 
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig
 from cbnc_jax.errors import UsageError, require_choice
+from cbnc_jax.settings import flat_settings, require_values
 
 
 def load_config(
@@ -31,7 +32,7 @@ def load_config(
 
 def add_config_arguments(parser: jsonargparse.ArgumentParser, preset: str = "default") -> None:
     parser.add_argument("--config", action="config", help="A YAML file of any of these settings.")
-    parser.add_class_arguments(CosegConfig, default=_flat(PRESETS[preset]))
+    parser.add_class_arguments(CosegConfig, default=flat_settings(PRESETS[preset]))
 
 
 def parse_config(
@@ -39,17 +40,7 @@ def parse_config(
 ) -> tuple[CosegConfig, jsonargparse.Namespace]:
     """Parses twice: first to learn the preset, and again with the preset's values as the defaults."""
     given = parse()
-    # A key left without a value reads as null. The settings that may be null are so by default.
-    for name, default in _flat(CosegConfig()).items():
-        if default is not None and given.get(name) is None:
-            raise UsageError(f"{name} has no value; give one, or leave the setting out")
-    parser.set_defaults(_flat(PRESETS[given.preset]))
+    require_values(given, flat_settings(CosegConfig()))
+    parser.set_defaults(flat_settings(PRESETS[given.preset]))
     arguments = parser.instantiate(parse())
     return CosegConfig(**{field.name: arguments[field.name] for field in dataclasses.fields(CosegConfig)}), arguments
-
-
-def _flat(config: Any, prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in vars(config).items():
-        flat |= _flat(value, f"{prefix}{name}.") if dataclasses.is_dataclass(value) else {prefix + name: value}
-    return flat

@@ -19,7 +19,7 @@ from cbnc_jax.coseg.segment import Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.backbone import Backbone
-from cbnc_jax.features.devices import BatchProgram, stack_padded
+from cbnc_jax.features.devices import BatchProgram, batch_size_for, stack_padded
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.streams import chunked
 from cbnc_jax.io.images import Photo, resize
@@ -52,7 +52,7 @@ class Stages:
     ) -> None:
         self.config, self.devices = config, devices
         # A CPU is fastest on one photo at a time, whose activations then stay in cache.
-        self.batch_size = len(devices) * (config.batch_size or (1 if devices[0].platform == "cpu" else 32))
+        self.batch_size = batch_size_for(devices, config.batch_size)
         features = config.class_features, config.graph_features
         self.extractor = Extractor(features, config.precision, devices, self.batch_size, backbone)
         self._refiner = refiner or _built_in_refiner(config.refine)

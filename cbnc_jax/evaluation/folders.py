@@ -6,8 +6,9 @@ from pathlib import Path
 
 import cv2
 
-from cbnc_jax.evaluation.layouts import pair_masks, read_prediction, read_truth
+from cbnc_jax.evaluation.layouts import pair_masks
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
+from cbnc_jax.io.masks import read_binary_mask, read_grey_mask
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
     resized = []
 
     def score(pair: tuple[Path, Path]) -> ImageScores:
-        predicted, true = read_prediction(pair[0]), read_truth(pair[1])
+        predicted, true = read_grey_mask(pair[0]), read_binary_mask(pair[1])
         if predicted.shape != true.shape:
             resized.append(pair[0])
             predicted = cv2.resize(predicted, true.shape[::-1])

@@ -2,21 +2,12 @@
 
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-from jaxtyping import Bool, UInt8
-
-from cbnc_jax.errors import CbncError, ImageError, UsageError
-from cbnc_jax.io.folders import list_images
-from cbnc_jax.io.images import read_mask
+from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.io.folders import list_images, subfolder
 
 # In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
 IMAGE_FOLDERS = ("image", "images", "img")
 TRUTH_FOLDERS = ("gt", "gts", "binary", "groundtruth")
-
-
-def subfolder(root: Path, names: tuple[str, ...]) -> Path:
-    """The child of `root` with one of these names, or else `root` itself."""
-    return next((child for child in sorted(root.glob("*/")) if child.name.lower() in names), root)
 
 
 def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:
@@ -36,30 +27,6 @@ def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:
             f"every mask in {truth} needs one of the same name"
         )
     return classes
-
-
-def read_prediction(path: Path) -> UInt8[np.ndarray, "H W"]:
-    """Binary or grey. A mask saved as zeros and ones is read as black and white."""
-    mask = _read(path)
-    return mask * np.uint8(255) if mask.max() == 1 else mask
-
-
-def read_truth(path: Path) -> Bool[np.ndarray, "H W"]:
-    """White on black, or any one label value or palette colour on black."""
-    mask = _read(path)
-    brightest = mask.max()
-    if brightest > 127:
-        return mask > 127
-    if np.any((mask > 0) & (mask < brightest)):
-        raise CbncError(f"{path}: holds several labels, so the object is ambiguous; save it as white on black")
-    return mask > 0
-
-
-def _read(path: Path) -> UInt8[np.ndarray, "H W"]:
-    try:
-        return read_mask(path)
-    except ImageError as error:
-        raise CbncError(f"{path}: {error}") from error
 
 
 def _by_stem(root: Path) -> dict[PurePosixPath, Path]:

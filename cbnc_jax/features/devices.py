@@ -24,6 +24,11 @@ def local_devices(kind: str | None = None) -> list[jax.Device]:
         ) from error
 
 
+def batch_size_for(devices: Sequence[jax.Device], each: int | None = None) -> int:
+    """A CPU is fastest on one image at a time, which stays in its cache."""
+    return len(devices) * (each or (1 if devices[0].platform == "cpu" else 32))
+
+
 def keep_compilations_on_disk() -> None:
     """In the user's cache folder, unless JAX has been given a place already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -11,6 +11,11 @@ from cbnc_jax.io.images import SUFFIXES
 _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
 
+def subfolder(root: Path, names: tuple[str, ...]) -> Path:
+    """The child of `root` with one of these names, or else `root` itself."""
+    return next((child for child in sorted(root.glob("*/")) if child.name.lower() in names), root)
+
+
 def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> list[str]:
     """Sorted paths relative to `root`, with forward slashes. Links are followed, unless they lead back up."""
     suffixes = tuple(SUFFIXES)

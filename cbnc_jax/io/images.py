@@ -7,7 +7,7 @@ import math
 import os
 import stat
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from cbnc_jax.errors import ImageError
+from cbnc_jax.errors import ImageError, UsageError
 
 ImageSource = str | os.PathLike | bytes | Image.Image | np.ndarray
 
@@ -43,7 +43,7 @@ class Photo(NamedTuple):
     shape: tuple[int, int]
 
 
-def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Photo:
+def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS, background: str = "white") -> Photo:
     """Reads a path, encoded bytes, a PIL image or an array, reduced to about `max_pixels` if it is larger."""
     with _opened(source) as image:
         scale = min(1.0, math.sqrt(max_pixels / (image.width * image.height)))
@@ -55,7 +55,7 @@ def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Photo:
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         if is_ours:
             ImageOps.exif_transpose(image, in_place=True)
-        pixels = _as_rgb(image if is_ours else ImageOps.exif_transpose(image))
+        pixels = _as_rgb(image if is_ours else ImageOps.exif_transpose(image), background)
     height, width = (stored if sideways else stored[::-1]) if drafted else pixels.shape[:2]
     return Photo(resize(pixels, (math.ceil(scale * height), math.ceil(scale * width))), (height, width))
 
@@ -68,6 +68,15 @@ def read_mask(source: ImageSource) -> UInt8[np.ndarray, "H W"]:
         return cv2.cvtColor(_as_rgb(image, "black"), cv2.COLOR_RGB2GRAY)
 
 
+def several(images: Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """Refuses one image where several are wanted: a path or an array can be iterated too, by letter or by row."""
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    is_one_array = len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
+    if is_one_array or isinstance(images, str | os.PathLike | bytes | Image.Image):
+        raise UsageError("expected several photos, such as `[photo]` or `sorted(folder.glob('*.jpg'))`")
+    return images
+
+
 def lacks_decoder(path: Path) -> bool:
     return path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _FORMATS
 
@@ -78,6 +87,15 @@ def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         return pixels
     shrinking = pixels.shape[0] * pixels.shape[1] > shape[0] * shape[1]
     return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
+
+
+def fit_inside(pixels: np.ndarray, side: int) -> np.ndarray:
+    scale = side / max(pixels.shape[:2])
+    return resize(pixels, tuple(max(1, round(scale * length)) for length in pixels.shape[:2]))
+
+
+def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
+    return fit_inside(pixels, min(side, max(pixels.shape[:2])))
 
 
 def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
@@ -139,7 +157,7 @@ def _as_uint8(array: np.ndarray) -> np.ndarray:
     )
 
 
-def _as_rgb(image: Image.Image, background: str = "white") -> UInt8[np.ndarray, "H W 3"]:
+def _as_rgb(image: Image.Image, background: str) -> UInt8[np.ndarray, "H W 3"]:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white.
         image = Image.fromarray(_as_uint8(np.asarray(image)))
     if image.has_transparency_data:  # As a viewer shows it: colours hidden under transparent pixels are not content.

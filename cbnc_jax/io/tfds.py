@@ -13,8 +13,13 @@ from cbnc_jax.errors import CbncError, UsageError
 PREFIX = "tfds:"
 
 
+def is_dataset(images: object) -> bool:
+    return isinstance(images, str) and images.startswith(PREFIX)
+
+
 def tfds_photos(name: str) -> Iterator[tuple[str, bytes]]:
-    """Yields `label/split_number.suffix` and the stored bytes, for every split, in a repeatable order."""
+    """Yields `label/split_number.suffix` and the stored bytes, in a repeatable order. `NAME@SPLIT` is one split."""
+    name, _, only = name.partition("@")
     try:
         import tensorflow as tf
         import tensorflow_datasets as tfds
@@ -38,7 +43,10 @@ def tfds_photos(name: str) -> Iterator[tuple[str, bytes]]:
         raise CbncError(f"{PREFIX}{name}: cannot be downloaded ({error}); check the network") from error
 
     folders = _folder_names(features[label].names)
-    for split in sorted(builder.info.splits):
+    splits = sorted(builder.info.splits)
+    if only and only not in splits:
+        raise UsageError(f"{PREFIX}{name}: has no split {only}; choose one of {', '.join(splits)}")
+    for split in [only] if only else splits:
         dataset = builder.as_dataset(split, shuffle_files=False, decoders={image: tfds.decode.SkipDecoding()})
         for number, example in enumerate(dataset.map(lambda e: (e[image], e[label])).as_numpy_iterator()):
             encoded, index = example

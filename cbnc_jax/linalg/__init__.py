@@ -2,7 +2,7 @@
 
 from cbnc_jax.linalg.eigen import Eigenpairs, lanczos, power_iteration
 from cbnc_jax.linalg.moments import Moments, merge_moments, weighted_moments
-from cbnc_jax.linalg.products import TINY, exact_matmul, unit
+from cbnc_jax.linalg.products import TINY, exact_matmul, mixed_matmul, precision_for, unit
 
 __all__ = [
     "TINY",
@@ -11,7 +11,9 @@ __all__ = [
     "exact_matmul",
     "lanczos",
     "merge_moments",
+    "mixed_matmul",
     "power_iteration",
+    "precision_for",
     "unit",
     "weighted_moments",
 ]

@@ -1,7 +1,7 @@
 """Arithmetic that stays float32 on every device."""
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
 TINY = 1e-30
@@ -15,3 +15,13 @@ def exact_matmul(a: ArrayLike, b: ArrayLike) -> Array:
 def unit(vectors: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
     """Scales the last axis to length one. Zero stays zero."""
     return vectors / jnp.sqrt(jnp.square(vectors).sum(-1, keepdims=True) + TINY)
+
+
+def precision_for(dtype: DTypeLike) -> str | None:
+    """Accelerators round float32 products down unless told not to."""
+    return "highest" if dtype == jnp.float32 else None
+
+
+def mixed_matmul(a: Array, b: Array) -> Array:
+    """Reads its inputs as they are, and accumulates in float32: the fastest product that a CPU has for bfloat16."""
+    return jnp.matmul(a, b, precision=precision_for(a.dtype), preferred_element_type=jnp.float32)

@@ -25,6 +25,10 @@ PINNED = {
         "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
         "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
     ),
+    "timm/resnet18.tv_in1k": (
+        "bbd144b3e5565108aad885f145491d11bc6ce807",
+        "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
+    ),
 }
 
 

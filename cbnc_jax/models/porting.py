@@ -43,5 +43,33 @@ def port(build: Callable[[], Model], tensors: Mapping[str, np.ndarray], rules: S
             values[path] = variable.replace(jax.device_put(value.astype(variable.dtype, order="C")))
     problems += [f"missing {target}" for target in wanted]
     if problems:
-        raise CbncError(f"{origin}: the weights do not fit the model's config.json: {'; '.join(problems)}")
+        raise CbncError(f"{origin}: the weights do not fit the model: {'; '.join(problems)}")
     return nnx.merge(graph, nnx.from_flat_state(values))
+
+
+def linear_rules(source: str, target: str, rows: Callable[[np.ndarray], np.ndarray] = np.asarray) -> list[Rule]:
+    """[out, in] or [out, channel, y, x] -> [in, out], with a patch flattened as (y, x, channel)."""
+
+    def as_kernel(weight: np.ndarray) -> np.ndarray:
+        return np.moveaxis(weight, 1, -1).reshape(len(weight), -1).T
+
+    return [
+        Rule(rf"{source}\.weight", f"{target}.kernel", lambda weight: as_kernel(rows(weight))),
+        Rule(rf"{source}\.bias", f"{target}.bias", rows),
+    ]
+
+
+def conv_rules(source: str, target: str) -> list[Rule]:
+    return [
+        Rule(rf"{source}\.weight", f"{target}.kernel", lambda weight: weight.transpose(2, 3, 1, 0)),
+        Rule(rf"{source}\.bias", f"{target}.bias"),
+    ]
+
+
+def norm_rules(source: str, target: str) -> list[Rule]:
+    return [Rule(rf"{source}\.weight", f"{target}.scale"), Rule(rf"{source}\.bias", f"{target}.bias")]
+
+
+def third(index: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The query's, key's or value's rows of a fused projection."""
+    return lambda fused: np.split(fused, 3)[index]

@@ -13,6 +13,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from PIL import Image
 
+from cbnc_jax.linalg import mixed_matmul, precision_for
+
 
 @dataclasses.dataclass(frozen=True)
 class ViTConfig:
@@ -127,11 +129,10 @@ def _attention(
     query: Float[Array, "n t heads c"], key: Float[Array, "n t heads c"], value: Float[Array, "n t heads c"]
 ) -> Float[Array, "n t heads c"]:
     n, tokens, heads, channels = query.shape
-    product = functools.partial(jnp.matmul, precision=_precision(query.dtype), preferred_element_type=jnp.float32)
 
     def one_head(inputs: tuple[Array, ...]) -> Array:
         q, k, v = inputs
-        return product(jax.nn.softmax(product(q, k.T) * channels**-0.5).astype(v.dtype), v)
+        return mixed_matmul(jax.nn.softmax(mixed_matmul(q, k.T) * channels**-0.5).astype(v.dtype), v)
 
     by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, tokens, channels) for x in (query, key, value))
     # On a CPU, one head at a time keeps its scores in cache.
@@ -145,18 +146,13 @@ def _scaled(x: Float[Array, "n t d"], scale: nnx.Param | None) -> Float[Array, "
     return x if scale is None else x * scale[None, None]
 
 
-def _precision(dtype: DTypeLike) -> str | None:
-    """Accelerators round float32 products down unless told not to."""
-    return "highest" if dtype == jnp.float32 else None
-
-
 def _linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
     return nnx.Linear(
         inputs,
         outputs,
         dtype=dtype,
         param_dtype=dtype,
-        precision=_precision(dtype),
+        precision=precision_for(dtype),
         preferred_element_type=jnp.float32,
         kernel_init=_kernel_init,
         rngs=rngs,

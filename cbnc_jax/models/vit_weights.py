@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.models import hub
-from cbnc_jax.models.porting import Rule, port
+from cbnc_jax.models.porting import Rule, linear_rules, norm_rules, port, third
 from cbnc_jax.models.vit import ViT, ViTConfig
 
 
@@ -70,41 +70,21 @@ def _unbatched(tensor: np.ndarray) -> np.ndarray:
     return tensor[0]
 
 
-def _as_kernel(weight: np.ndarray) -> np.ndarray:
-    """[out, in] or [out, channel, y, x] -> [in, out], with a patch flattened as (y, x, channel)."""
-    return np.moveaxis(weight, 1, -1).reshape(len(weight), -1).T
-
-
-def _linear(source: str, target: str, rows: Callable[[np.ndarray], np.ndarray] = np.asarray) -> list[Rule]:
-    return [
-        Rule(rf"{source}\.weight", f"{target}.kernel", lambda weight: _as_kernel(rows(weight))),
-        Rule(rf"{source}\.bias", f"{target}.bias", rows),
-    ]
-
-
-def _norm(source: str, target: str) -> list[Rule]:
-    return [Rule(rf"{source}\.weight", f"{target}.scale"), Rule(rf"{source}\.bias", f"{target}.bias")]
-
-
-def _third(index: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda fused: np.split(fused, 3)[index]
-
-
 TIMM = [
     Rule("cls_token", "class_token", _unbatched),
     Rule("pos_embed", "positions", _unbatched),
-    *_linear("patch_embed.proj", "embed"),
-    *_norm(r"blocks.(\d+).norm1", r"blocks.\1.attention_norm"),
-    *_linear(r"blocks.(\d+).attn.qkv", r"blocks.\1.query", _third(0)),
-    *_linear(r"blocks.(\d+).attn.qkv", r"blocks.\1.key", _third(1)),
-    *_linear(r"blocks.(\d+).attn.qkv", r"blocks.\1.value", _third(2)),
-    *_linear(r"blocks.(\d+).attn.proj", r"blocks.\1.project"),
+    *linear_rules("patch_embed.proj", "embed"),
+    *norm_rules(r"blocks.(\d+).norm1", r"blocks.\1.attention_norm"),
+    *linear_rules(r"blocks.(\d+).attn.qkv", r"blocks.\1.query", third(0)),
+    *linear_rules(r"blocks.(\d+).attn.qkv", r"blocks.\1.key", third(1)),
+    *linear_rules(r"blocks.(\d+).attn.qkv", r"blocks.\1.value", third(2)),
+    *linear_rules(r"blocks.(\d+).attn.proj", r"blocks.\1.project"),
     Rule(r"blocks.(\d+).ls1.gamma", r"blocks.\1.attention_scale"),
-    *_norm(r"blocks.(\d+).norm2", r"blocks.\1.mlp_norm"),
-    *_linear(r"blocks.(\d+).mlp.fc1", r"blocks.\1.expand"),
-    *_linear(r"blocks.(\d+).mlp.fc2", r"blocks.\1.contract"),
+    *norm_rules(r"blocks.(\d+).norm2", r"blocks.\1.mlp_norm"),
+    *linear_rules(r"blocks.(\d+).mlp.fc1", r"blocks.\1.expand"),
+    *linear_rules(r"blocks.(\d+).mlp.fc2", r"blocks.\1.contract"),
     Rule(r"blocks.(\d+).ls2.gamma", r"blocks.\1.mlp_scale"),
-    *_norm("norm", "norm"),
+    *norm_rules("norm", "norm"),
     Rule(r"head.(weight|bias)", None),
 ]
 
@@ -112,15 +92,15 @@ DINOV2 = [
     Rule("embeddings.cls_token", "class_token", _unbatched),
     Rule("embeddings.register_tokens", "registers", _unbatched),
     Rule("embeddings.position_embeddings", "positions", _unbatched),
-    *_linear("embeddings.patch_embeddings.projection", "embed"),
-    *_norm(r"encoder.layer.(\d+).norm1", r"blocks.\1.attention_norm"),
-    *_linear(r"encoder.layer.(\d+).attention.attention.(query|key|value)", r"blocks.\1.\2"),
-    *_linear(r"encoder.layer.(\d+).attention.output.dense", r"blocks.\1.project"),
+    *linear_rules("embeddings.patch_embeddings.projection", "embed"),
+    *norm_rules(r"encoder.layer.(\d+).norm1", r"blocks.\1.attention_norm"),
+    *linear_rules(r"encoder.layer.(\d+).attention.attention.(query|key|value)", r"blocks.\1.\2"),
+    *linear_rules(r"encoder.layer.(\d+).attention.output.dense", r"blocks.\1.project"),
     Rule(r"encoder.layer.(\d+).layer_scale1.lambda1", r"blocks.\1.attention_scale"),
-    *_norm(r"encoder.layer.(\d+).norm2", r"blocks.\1.mlp_norm"),
-    *_linear(r"encoder.layer.(\d+).mlp.fc1", r"blocks.\1.expand"),
-    *_linear(r"encoder.layer.(\d+).mlp.fc2", r"blocks.\1.contract"),
+    *norm_rules(r"encoder.layer.(\d+).norm2", r"blocks.\1.mlp_norm"),
+    *linear_rules(r"encoder.layer.(\d+).mlp.fc1", r"blocks.\1.expand"),
+    *linear_rules(r"encoder.layer.(\d+).mlp.fc2", r"blocks.\1.contract"),
     Rule(r"encoder.layer.(\d+).layer_scale2.lambda1", r"blocks.\1.mlp_scale"),
-    *_norm("layernorm", "norm"),
+    *norm_rules("layernorm", "norm"),
     Rule("embeddings.mask_token", None),
 ]

@@ -13,11 +13,6 @@ Picture = UInt8[np.ndarray, "H W 3"]
 _OUTLINE = (255, 214, 10)
 
 
-def fit_inside(pixels: Picture, side: int) -> Picture:
-    scale = side / max(pixels.shape[:2])
-    return resize(pixels, tuple(max(1, round(scale * length)) for length in pixels.shape[:2]))
-
-
 def heat_map(values: Float[np.ndarray, "h w"], shape: tuple[int, ...]) -> Picture:
     """Values from 0 to 1, a block for each patch."""
     colours = cv2.applyColorMap(cv2.convertScaleAbs(values, alpha=255), cv2.COLORMAP_VIRIDIS)[..., ::-1]

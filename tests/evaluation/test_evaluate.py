@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, jaccard_score
 
 from cbnc_jax.cli import main
-from cbnc_jax.evaluation.layouts import read_truth
 from cbnc_jax.evaluation.metrics import score_image
+from cbnc_jax.io.masks import read_binary_mask
 from tests.helpers import save
 
 TRUTH = np.pad(np.full((8, 10), 255, np.uint8), ((4, 8), (5, 9)))
@@ -64,4 +64,4 @@ def test_true_masks_as_people_save_them(tmp_path):
     white_on_clear = np.dstack([np.full((*TRUTH.shape, 3), 255, np.uint8), TRUTH])
     deep = [TRUTH * np.uint16(257), TRUTH.astype(np.uint16), (TRUTH > 0).astype(np.uint16)]
     for pixels in (TRUTH > 0, TRUTH // 255, np.dstack([TRUTH] * 3), palette, white_on_clear, *deep):
-        np.testing.assert_array_equal(read_truth(save(tmp_path / "a.png", pixels)), TRUTH > 0)
+        np.testing.assert_array_equal(read_binary_mask(save(tmp_path / "a.png", pixels)), TRUTH > 0)

@@ -1,0 +1,1 @@
+"""Edge detectors, rBTE, and the classifier that is trained on photos and reads sketches."""

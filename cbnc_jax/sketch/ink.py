@@ -1,0 +1,67 @@
+"""From a sketch as people have it, drawn on a screen or photographed, to the ink alone."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, UInt8
+
+from cbnc_jax.io.images import ImageSource, fit_inside, read_photo, resize
+from cbnc_jax.sketch.rbte import remove_specks
+
+Ink = UInt8[np.ndarray, "H W"]
+
+_MOST_PIXELS = 1024 * 1024
+_FAINTEST = 24  # Of 255. Less is the grain of paper, or the ringing of a JPEG.
+_SMALL = 128  # The side at which the paper and its lighting are estimated.
+
+
+def read_ink(source: ImageSource) -> Ink | None:
+    """Strokes bright on black, at full contrast; `None` for a blank page."""
+    ink = find_ink(read_photo(source, _MOST_PIXELS).pixels)
+    # White strokes on a transparent background show only against black.
+    return ink if ink is not None else find_ink(read_photo(source, _MOST_PIXELS, "black").pixels)
+
+
+def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
+    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    paper = np.median(rim, axis=0).astype(np.uint8)
+    ink = _strongest(cv2.absdiff(pixels, (*paper.tolist(), 0)))  # type: ignore[call-overload]
+    if np.mean(ink <= 2) < 0.5:  # No one colour covers half of it, so the paper is unevenly lit.
+        ink = _photographed_ink(pixels)
+    if ink.max() < _FAINTEST:
+        return None
+    return cv2.convertScaleAbs(ink, alpha=255 / ink.max())
+
+
+def _photographed_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink:
+    small = fit_inside(pixels, _SMALL)
+    # Strokes are the rare, large departures from the local median: chalk lies above it, and pen below.
+    is_chalk = np.mean((small.astype(np.float32) - cv2.medianBlur(small, 15)) ** 3) > 0
+    pixels = cv2.GaussianBlur(~pixels if is_chalk else pixels, (3, 3), 0)
+    # A closing wipes out the strokes, and leaves shadows and the paper's edge where they are.
+    reach = max(pixels.shape[:2]) // 16 | 1
+    paper = cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))
+    ink = _strongest(cv2.divide(cv2.subtract(paper, pixels), cv2.max(paper, (64,) * 4), scale=255))  # type: ignore[call-overload]
+    page = _page(paper)
+    grain = np.percentile(ink[page], 75)
+    ink = cv2.subtract(ink, 2 * float(grain)) * page  # type: ignore[call-overload]
+    marks = remove_specks(ink > max(_FAINTEST, ink.max() // 4), smallest=reach)
+    return ink * cv2.dilate(marks.view(np.uint8), np.ones((3, 3), np.uint8)) * (marks.sum() >= reach)
+
+
+def _page(paper: UInt8[np.ndarray, "H W 3"]) -> Bool[np.ndarray, "H W"]:
+    """The hull of what is smoothly joined to the middle, which leaves out the table that the sheet lies on."""
+    small = cv2.GaussianBlur(fit_inside(paper, _SMALL), (3, 3), 0)
+    steps = _strongest(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
+    _, labels = cv2.connectedComponents((steps < 20).view(np.uint8), connectivity=4)
+    rows, columns = (slice(side // 4, side - side // 4) for side in labels.shape)
+    shares = np.bincount(labels[rows, columns].ravel(), minlength=2)[1:] / labels[rows, columns].size
+    # A hard shadow cuts the sheet in parts, so each part that holds some of the middle counts.
+    joined = np.isin(labels, 1 + np.flatnonzero(shares > 0.05)).view(np.uint8)
+    if not joined.any():
+        return np.ones(paper.shape[:2], bool)
+    cv2.fillConvexPoly(joined, cv2.convexHull(cv2.findNonZero(joined)), 1)
+    return resize(joined, paper.shape[:2]) > 0
+
+
+def _strongest(colours: UInt8[np.ndarray, "H W 3"]) -> Ink:
+    return np.maximum.reduce(cv2.split(colours))

@@ -1,0 +1,76 @@
+"""Randomized binary thin edges (Efthymiadis, Tolias and Chum): an edge map made to look like a sketch.
+
+One departure from the authors' code: there, an empty map comes out all ones. Here it stays empty.
+"""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from cbnc_jax.sketch.geometry import centred, random_view
+from cbnc_jax.sketch.settings import RbteConfig
+from cbnc_jax.sketch.thresholds import threshold
+
+Strokes = Bool[np.ndarray, "H W"]
+EdgeMap = Float[np.ndarray, "H W"]
+
+SMALLEST_COMPONENT = 11
+_TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
+_THRESHOLD_NOISE, _SPREAD_NOISE = 10.0, 0.2
+
+
+def random_rbte(
+    edges: UInt8[np.ndarray, "h w detectors"], size: int, config: RbteConfig, rng: np.random.Generator
+) -> Float[np.ndarray, "size size"]:
+    """One training sample: strokes 1, background 0. The ablations that skip the threshold leave values between."""
+    chosen = cv2.extractChannel(edges, config.channels[rng.integers(len(config.channels))])
+    values = random_view(chosen, size, config.geometry, rng).astype(np.float32)
+    if config.suppress:
+        values = suppress_non_maxima(values)
+    if not config.thresholds:
+        return values / 255
+    method = config.thresholds[rng.integers(len(config.thresholds))]
+    level = threshold(values, method) if isinstance(method, str) else method
+    if values.min() < (noisy := level + rng.normal(0, _THRESHOLD_NOISE)) < values.max():
+        level = noisy
+    strokes = hysteresis(values, level, rng.normal(0, _SPREAD_NOISE))
+    return remove_specks(strokes).astype(np.float32)
+
+
+def fixed_rbte(edges: UInt8[np.ndarray, "h w detectors"], size: int, config: RbteConfig) -> Strokes:
+    """Of a validation photo: the green channel, which is HED's in the paper, and nothing random."""
+    values = suppress_non_maxima(centred(edges[..., 1], size, config.geometry.pad).astype(np.float32))
+    return remove_specks(hysteresis(values, threshold(values, "otsu")))
+
+
+def suppress_non_maxima(values: EdgeMap) -> EdgeMap:
+    """Keeps a pixel unless one within two steps across its edge is larger, as OpenCV's ximgproc does."""
+    smooth = cv2.sepFilter2D(values, -1, _TRIANGLE, _TRIANGLE)
+    xx, yy, xy = (cv2.Sobel(smooth, -1, *order) for order in ((2, 0), (0, 2), (1, 1)))
+    # The angle is atan(dy / dx). Steps go both ways, so only this direction is needed, not the angle.
+    dx, dy = xx + np.float32(255e-5), -np.sign(xy) * yy
+    length = cv2.magnitude(dx, dy) + np.float32(1e-20)
+    dx, dy = dx / length, dy / length
+    rows, columns = np.indices(values.shape, np.float32, sparse=True)
+    largest = values
+    for step in (-2, -1, 1, 2):
+        sample = cv2.remap(values, columns + step * dx, rows + step * dy, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        largest = cv2.max(largest, sample)
+    return values * (largest <= values)
+
+
+def hysteresis(values: EdgeMap, level: float, spread: float = 0.0) -> Strokes:
+    """The 4-connected regions above a low threshold that reach a high one. `spread` moves the two apart."""
+    low, high = sorted((max(0.1, 0.5 - spread), min(2.0, 1.5 + spread)))
+    count, labels = cv2.connectedComponents((values > low * level).view(np.uint8), connectivity=4)
+    strong = np.zeros(count, bool)
+    strong[labels[values > high * level]] = True
+    strokes = strong.take(labels)
+    return hysteresis(values, level) if spread and strokes.all() else strokes
+
+
+def remove_specks(strokes: Strokes, smallest: int = SMALLEST_COMPONENT) -> Strokes:
+    """Drops the 8-connected components of fewer than `smallest` pixels, but never the largest."""
+    count, labels = cv2.connectedComponents(strokes.view(np.uint8), connectivity=8)
+    sizes = np.bincount(labels[strokes], minlength=count)
+    return (sizes >= max(1, min(smallest, sizes.max()))).take(labels)

@@ -1,0 +1,34 @@
+"""Order and augmentation as functions of the seed and a sample's number, so that a step says where the data stand."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from cbnc_jax.features.devices import stack_padded
+from cbnc_jax.features.streams import parallel_map, usable_cores
+from train.settings import LoopConfig
+
+Draw = Callable[[int, np.random.Generator], Any]
+
+
+def local_batch(draw: Draw, count: int, config: LoopConfig, step: int) -> Any:
+    """This process's rows of a step's batch. `draw(index, rng)` makes a row; an epoch visits each index once."""
+    size = config.batch_size // jax.process_count()
+    first = step * config.batch_size + jax.process_index() * size
+    rows = []
+    for number in range(first, first + size):
+        epoch, place = divmod(number, count)
+        rows.append(draw(_order(config.seed, epoch, count)[place], np.random.default_rng([config.seed, 1, number])))
+    return stack_padded(rows, size)
+
+
+def threaded_batches(draw: Draw, count: int, config: LoopConfig, steps: range) -> Iterator[Any]:
+    return parallel_map(functools.partial(local_batch, draw, count, config), steps, usable_cores())
+
+
+@functools.lru_cache(maxsize=4)
+def _order(seed: int, epoch: int, count: int) -> list[int]:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count).tolist()

@@ -1,0 +1,109 @@
+"""Two ways to train the classifier: all of it, or its head on the features of a frozen backbone."""
+
+import contextlib
+import functools
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from cbnc_jax.batch.progress import progress_bar
+from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
+from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
+from cbnc_jax.sketch.network import SketchNetwork
+from cbnc_jax.sketch.samples import Example, draw_sample
+from cbnc_jax.store.files import fingerprint, write_atomically
+from train.loop import Scalars, Trainer
+from train.pipeline import tf_batches
+from train.sampling import local_batch, threaded_batches
+from train.sketch_settings import SketchTraining
+
+_CHUNK = 32
+
+
+def class_loss(model: Any, batch: tuple[Array, Array], key: jax.Array) -> tuple[Array, Scalars]:
+    inputs, labels = batch
+    logits = model(inputs)
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    return loss, {"accuracy": jnp.mean(logits.argmax(1) == labels)}
+
+
+def training_row(
+    examples: Sequence[Example], config: SketchTraining, index: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.int32]:
+    kind = config.sample.inputs[rng.integers(len(config.sample.inputs))]
+    return draw_sample(examples[index], kind, config.sample, config.network, rng), np.int32(examples[index].label)
+
+
+def fine_tune(
+    network: SketchNetwork, examples: Sequence[Example], config: SketchTraining, run: Path, inputs: Any
+) -> SketchNetwork:
+    network.train()
+    steps = math.ceil(config.epochs * len(examples) / config.loop.batch_size)
+    trainer = Trainer(network, class_loss, config.loop, steps, run, inputs)
+    batch = functools.partial(
+        local_batch, functools.partial(training_row, examples, config), len(examples), config.loop
+    )
+    with contextlib.closing(tf_batches(batch, range(trainer.step, steps))) as batches:
+        trainer.run(batches)
+    return trainer.model
+
+
+def fit_head(
+    network: SketchNetwork, examples: Sequence[Example], config: SketchTraining, run: Path, inputs: Any
+) -> SketchNetwork:
+    """Each view passes through the backbone once, and is kept on disk, however many epochs follow."""
+    assert config.frozen_views is not None
+    devices = local_devices()
+    program = BatchProgram(SketchNetwork.features, network, devices, batch_size_for(devices))
+    folder = run / "features" / fingerprint([inputs, config.loop.seed])[:12]
+    views = [_view_features(program, examples, config, view, folder) for view in range(config.frozen_views)]
+    mean = np.mean([view.mean(0, np.float32) for view in views], 0)
+    spread = np.mean([np.std(view - mean) for view in views], dtype=np.float32)
+
+    def row(index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.int32]:
+        view, photo = divmod(index, len(examples))
+        return (views[view][photo] - mean) / spread, np.int32(examples[photo].label)
+
+    count = len(views) * len(examples)
+    steps = math.ceil(config.epochs * count / config.loop.batch_size)
+    trainer = Trainer(network.head, class_loss, config.loop, steps, run, [inputs, len(views)])
+    trainer.run(threaded_batches(row, count, config.loop, range(trainer.step, steps)))
+    # The head takes over the centring and scaling of its inputs.
+    network.head = head = trainer.model
+    head.kernel = nnx.Param(head.kernel[...] / spread)
+    head.bias = nnx.Param(np.asarray(head.bias) - mean @ np.asarray(head.kernel))
+    return network
+
+
+def _view_features(
+    program: BatchProgram, examples: Sequence[Example], config: SketchTraining, view: int, folder: Path
+) -> Float[np.ndarray, "photos d"]:
+    file = folder / f"view-{view}.npy"
+    with contextlib.suppress(FileNotFoundError, ValueError, EOFError):  # Never written, or cut short by a power cut.
+        return np.load(file, mmap_mode="r")
+    kind = config.sample.inputs[view % len(config.sample.inputs)]
+
+    def images(chunk: int) -> np.ndarray:
+        rng = np.random.default_rng([config.loop.seed, 2, view, chunk])
+        members = examples[chunk * _CHUNK : (chunk + 1) * _CHUNK]
+        return np.stack([draw_sample(example, kind, config.sample, config.network, rng) for example in members])
+
+    rows = (image for batch in tf_batches(images, range(math.ceil(len(examples) / _CHUNK))) for image in batch)
+    features = []
+    with progress_bar(f"Features of view {view + 1} of {config.frozen_views}", len(examples)) as advance:
+        for batch in parallel_map(program, chunked(rows, program.batch_size), min(2, usable_cores())):
+            features += batch
+            advance(len(batch))
+    stream = io.BytesIO()
+    np.save(stream, stacked := np.stack(features).astype(np.float16))
+    write_atomically(file, stream.getvalue())
+    return stacked
