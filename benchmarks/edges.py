@@ -2,7 +2,7 @@
 
 python -m benchmarks.edges BSDS500 [DETECTOR ...]
 
-pyEdgeEval needs a C++ compiler, so no extra installs it: pip install pyEdgeEval
+pyEdgeEval needs a C++ compiler, so no extra installs it: pip install pyEdgeEval prettytable
 """
 
 import sys

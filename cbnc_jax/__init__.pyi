@@ -23,6 +23,9 @@ from .refine.crf import crf_refine as crf_refine
 from .refine.grabcut import grabcut_refiner as grabcut_refiner
 from .refine.refiner import HostRefiner as HostRefiner
 from .refine.refiner import Refiner as Refiner
+from .segswap.matcher import Match as Match
+from .segswap.matcher import Matcher as Matcher
+from .segswap.settings import MatchConfig as MatchConfig
 from .sketch.classifier import Prediction as Prediction
 from .sketch.classifier import SketchClassifier as SketchClassifier
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from cbnc_jax.errors import UsageError
+
+Config = TypeVar("Config")
 
 
 def flat_settings(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -20,3 +22,8 @@ def require_values(given: Any, defaults: Mapping[str, Any]) -> None:
     for name, default in defaults.items():
         if default is not None and given.get(name) is None:
             raise UsageError(f"{name} has no value; give one, or leave the setting out")
+
+
+def from_dict(settings: type[Config], values: Mapping[str, Any]) -> Config:
+    """Flat settings that have been through JSON, which turns tuples into lists."""
+    return settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})

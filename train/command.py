@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import jsonargparse
 
 from cbnc_jax.batch.settings import ClusterConfig
-from cbnc_jax.cli.options import Config, Parser, add_device_option, read_settings
+from cbnc_jax.cli.options import Parser, add_device_option, read_settings
 from cbnc_jax.errors import CbncError
 from cbnc_jax.features.memory import keep_freed_memory
+from cbnc_jax.settings import Config
 
 if TYPE_CHECKING:
     from cbnc_jax.store.folder import OutputFolder

@@ -20,10 +20,11 @@ from cbnc_jax.batch.summaries import RESULTS, Row
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.loading import load_config
 from cbnc_jax.errors import CbncError
+from cbnc_jax.io.images import read_small
 from cbnc_jax.io.lists import numbered_lines
 from cbnc_jax.report import pictures
 from cbnc_jax.sketch.geometry import centred
-from cbnc_jax.sketch.samples import Example, draw_sample, read_small, read_small_mask
+from cbnc_jax.sketch.samples import Example, draw_sample, read_small_mask
 from cbnc_jax.store.files import file_digest, fingerprint
 from train.sketch_settings import SketchTraining
 

@@ -17,7 +17,6 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
-from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 from cbnc_jax.sketch.network import SketchNetwork
 from cbnc_jax.sketch.samples import Example, draw_sample
 from cbnc_jax.store.files import fingerprint, write_atomically
@@ -75,6 +74,7 @@ def fit_head(
 
     count = len(views) * len(examples)
     steps = math.ceil(config.epochs * count / config.loop.batch_size)
+    network.head.kernel[...] *= 0  # No gradient would ever undo a random start in directions that photos lack.
     trainer = Trainer(network.head, class_loss, config.loop, steps, run, [inputs, len(views)])
     trainer.run(threaded_batches(row, count, config.loop, range(trainer.step, steps)))
     # The head takes over the centring and scaling of its inputs.
@@ -100,9 +100,9 @@ def _view_features(
     rows = (image for batch in tf_batches(images, range(math.ceil(len(examples) / _CHUNK))) for image in batch)
     features = []
     with progress_bar(f"Features of view {view + 1} of {config.frozen_views}", len(examples)) as advance:
-        for batch in parallel_map(program, chunked(rows, program.batch_size), min(2, usable_cores())):
-            features += batch
-            advance(len(batch))
+        for row in program.stream(rows):
+            features.append(row)
+            advance()
     stream = io.BytesIO()
     np.save(stream, stacked := np.stack(features).astype(np.float16))
     write_atomically(file, stream.getvalue())

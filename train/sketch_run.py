@@ -11,9 +11,11 @@ from cbnc_jax.batch.labelled import collect_labelled
 from cbnc_jax.errors import UsageError
 from cbnc_jax.io import tfds
 from cbnc_jax.io.images import encode
+from cbnc_jax.models.resnet import ResNet
+from cbnc_jax.models.vit import ViT
+from cbnc_jax.models.weights_file import weights_digest
 from cbnc_jax.sketch.classifier import SketchClassifier
 from cbnc_jax.sketch.network import FILE, build_network, encode_classifier, load_classifier
-from cbnc_jax.store.files import file_digest
 from cbnc_jax.store.folder import OutputFolder
 from train import sketch_fit, sketch_scores
 from train.demo_data import write_demo_data
@@ -49,8 +51,8 @@ def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster)
     if config.preview_only:
         return data.counts["failed"]
 
-    earlier = (config.start_from and file_digest(Path(config.start_from) / FILE)) or config.start_from
-    inputs = [data.key, classes, earlier, dataclasses.asdict(config.sample), dataclasses.asdict(config.network)]
+    settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network)]
+    inputs = [data.key, classes, settings, weights_digest(network.backbone)]
     fit = sketch_fit.fit_head if config.frozen_views else sketch_fit.fine_tune
     network = fit(network, data.examples, config, folder.root, inputs)
     failed = data.counts["failed"]
@@ -93,7 +95,7 @@ def _check_classes(photos: Collection, *tests: Collection) -> None:
             raise UsageError(f"{test.root}: no photo has its class {', '.join(unknown[:5])}; the names must match")
 
 
-def _earlier_backbone(config: SketchTraining) -> object:
+def _earlier_backbone(config: SketchTraining) -> ResNet | ViT:
     earlier = load_classifier(Path(config.start_from or "")).network
     if (earlier.config.backbone, earlier.config.precision) != (config.network.backbone, config.network.precision):
         raise UsageError(

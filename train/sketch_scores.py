@@ -13,10 +13,10 @@ from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.evaluation.accuracy import Accuracy, accuracy, most_confused
 from cbnc_jax.features.streams import chunked
+from cbnc_jax.io.images import read_small
 from cbnc_jax.report.tables import printable, text_table
 from cbnc_jax.sketch.classifier import SketchClassifier
 from cbnc_jax.sketch.rbte import fixed_rbte
-from cbnc_jax.sketch.samples import read_small
 from cbnc_jax.sketch.views import render, scaled_views, single_view
 from train.sketch_data import edge_maps
 from train.sketch_settings import SketchTraining

@@ -61,8 +61,9 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[..., None]]:
         yield advance
 
 
-def report_failures(errors: Mapping[str, str], listed_in: Path) -> None:
-    for path, error in list(errors.items())[:_ERRORS_SHOWN]:
+def report_failures(errors: Mapping[str, str], listed_in: Path | None = None) -> None:
+    """All of them, unless a file lists them."""
+    for path, error in list(errors.items())[: _ERRORS_SHOWN if listed_in else None]:
         log.warning("%s: %s", path, error)
-    if len(errors) > _ERRORS_SHOWN:
+    if listed_in and len(errors) > _ERRORS_SHOWN:
         log.warning("%s lists all %d failures.", listed_in, len(errors))

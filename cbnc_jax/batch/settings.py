@@ -7,7 +7,7 @@ from cbnc_jax.errors import UsageError
 
 Export = Literal["cutouts", "crops", "overlays", "soft", "boxes", "labels", "coco"]
 
-OUTPUT_FOLDERS = ("masks", "report", "cutouts", "crops", "overlays", "soft", "labels", "edges")
+OUTPUT_FOLDERS = ("masks", "report", "cutouts", "crops", "overlays", "soft", "labels", "edges", "clusters")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from cbnc_jax.batch.outputs import thumbnail_name
 from cbnc_jax.errors import CbncError
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.report.gallery import FIRST_PAGE, Card, Section, gallery
-from cbnc_jax.store.files import Content
+from cbnc_jax.store.files import Content, json_lines
 from cbnc_jax.store.folder import OutputFolder
 
 RECORD = "/summaries"  # No photo's relative path starts with a slash.
@@ -59,8 +59,8 @@ def write_summaries(
     tally, sections = _survey(facts(), collection)
     summary = [f"{len(collection)} photos, preset {preset}: {tally}.", "Photo, relevance, mask; least certain first."]
     contents: dict[str, Content] = {
-        RESULTS: _json_lines(fact["row"] for fact in facts()),
-        "boxes.jsonl": _json_lines({key: row[key] for key in ("path", "group", "box")} for row in found()),
+        RESULTS: json_lines(fact["row"] for fact in facts()),
+        "boxes.jsonl": json_lines({key: row[key] for key in ("path", "group", "box")} for row in found()),
         "classes.json": json.dumps([{"id": 0, "name": "background"}, *categories], indent=2).encode(),
         "coco.json": _coco(folder, found(), found(), categories, classes),
     }
@@ -96,10 +96,6 @@ def _survey(facts: Iterable[dict[str, Any]], collection: Collection) -> tuple[Ta
             groups[row["group"]].append((row["certainty"], card))
     sections = [Section(collection.label(name), [card for _, card in sorted(cards)]) for name, cards in groups.items()]
     return tally, [*sections, Section("Absent", absent, set_apart=True), Section("Failed", failed, set_apart=True)]
-
-
-def _json_lines(rows: Iterable[Row]) -> Iterator[bytes]:
-    return (json.dumps(row).encode() + b"\n" for row in rows)
 
 
 def _coco(

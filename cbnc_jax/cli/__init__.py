@@ -18,6 +18,10 @@ COMMANDS = {
     "evaluate": "score masks against true ones",
     "edges": "write three edge maps of each photo, optionally masked",
     "classify": "name what each sketch shows, with a classifier trained on photos",
+    "match": "find what two images share",
+    "retrieve": "rank a database by how much of each query it repeats",
+    "discover": "find the details that a collection repeats",
+    "lost": "write the mask of each photo's most salient object",
 }
 
 log = logging.getLogger("cbnc_jax")

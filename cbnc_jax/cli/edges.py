@@ -1,14 +1,10 @@
 """Writes three edge maps of each photo, as the channels of one image. Run it again to resume or to update OUT."""
 
-import collections
-import logging
 from pathlib import Path
 
 from cbnc_jax.cli.options import Parser, add_device_option, add_settings, read_settings
 from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.sketch.settings import EdgeConfig
-
-log = logging.getLogger(__name__)
 
 
 def run(arguments: list[str]) -> int:
@@ -24,10 +20,9 @@ def run(arguments: list[str]) -> int:
     from cbnc_jax.batch.collection import collect_apart
     from cbnc_jax.batch.counterparts import counterparts
     from cbnc_jax.batch.edges import EdgeJob, edges_folder
+    from cbnc_jax.batch.mirror import conclude
 
     photos = collect_apart(Path(given.images), None, Path(given.out))
     masks = counterparts(photos, Path(given.masks), "masks") if given.masks else None
     rows = edges_folder(EdgeJob(photos, Path(given.out), masks), config, given.device)
-    statuses = collections.Counter(row["status"] for row in rows)
-    log.info("%d ok, %d absent, %d failed. See %s", *map(statuses.__getitem__, ("ok", "absent", "failed")), given.out)
-    return int(bool(statuses["failed"]))
+    return conclude(rows, Path(given.out))

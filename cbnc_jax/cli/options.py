@@ -1,13 +1,11 @@
 """Options that several commands share."""
 
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn
 
 import jsonargparse
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.settings import flat_settings, require_values
-
-Config = TypeVar("Config")
+from cbnc_jax.settings import Config, flat_settings, require_values
 
 
 class Parser(jsonargparse.ArgumentParser):

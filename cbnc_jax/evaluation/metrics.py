@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from cbnc_jax.errors import CbncError
+from cbnc_jax.evaluation.overlap import iou
 
 try:
     import py_sod_metrics as sod
@@ -39,13 +40,12 @@ class Scores(NamedTuple):
 def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Bool[np.ndarray, "H W"]) -> ImageScores:
     """J and P cut the prediction at half grey. The other three first stretch it to the full range, as is customary."""
     mask = predicted > 127
-    union = np.count_nonzero(mask | truth)
     f_handler = sod.FmeasureHandler(with_dynamic=True, with_adaptive=False, beta=0.3)
     mae, structure = sod.MAE(), _Smeasure()
     for metric in (mae, structure, sod.FmeasureV2({"f": f_handler})):
         metric.step(predicted, truth * np.uint8(255))
     return ImageScores(
-        jaccard=np.count_nonzero(mask & truth) / union if union else 1.0,
+        jaccard=iou(mask, truth),
         accuracy=float(np.mean(mask == truth)),
         mae=mae.maes[0],
         f_curve=f_handler.dynamic_results[0],

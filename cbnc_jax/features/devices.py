@@ -1,7 +1,7 @@
 """Runs a batched function on all local devices, at one fixed shape."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cbnc_jax.errors import UsageError
+from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 
 
 def local_devices(kind: str | None = None) -> list[jax.Device]:
@@ -78,3 +79,12 @@ class BatchProgram:
         leaves, structure = jax.tree.flatten(jax.device_get(outputs))
         # Copied, or one row that is kept would keep its whole batch alive.
         return [jax.tree.unflatten(structure, [np.array(leaf[row]) for leaf in leaves]) for row in range(len(rows))]
+
+    def map(self, rows: Iterable[Any]) -> list[Any]:
+        """Takes any number of pytrees."""
+        return [output for batch in chunked(rows, self.batch_size) for output in self(batch)]
+
+    def stream(self, rows: Iterable[Any]) -> Iterator[Any]:
+        """As `map`, lazily. Two batches are under way at once, so that the devices work while the host does."""
+        for batch in parallel_map(self, chunked(rows, self.batch_size), min(2, usable_cores())):
+            yield from batch

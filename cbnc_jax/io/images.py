@@ -60,6 +60,14 @@ def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS, background: st
     return Photo(resize(pixels, (math.ceil(scale * height), math.ceil(scale * width))), (height, width))
 
 
+def read_small(path: Path, side: int) -> UInt8[np.ndarray, "H W 3"]:
+    """No longer than `side`. An error names the file."""
+    try:
+        return at_most(read_photo(path, 2 * side**2).pixels, side)
+    except ImageError as error:
+        raise ImageError(f"{path}: {error}") from error
+
+
 def read_mask(source: ImageSource) -> UInt8[np.ndarray, "H W"]:
     """Reads a binary or grey mask. What is transparent is background."""
     with _opened(source) as image:

@@ -1,12 +1,13 @@
-"""Masks as other tools save them."""
+"""Masks as other tools save them, and as this one does."""
 
 from pathlib import Path
 
+import cv2
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Shaped, UInt8
 
 from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import read_mask
+from cbnc_jax.io.images import read_mask, resize
 
 
 def read_grey_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
@@ -31,3 +32,9 @@ def _read(path: Path) -> UInt8[np.ndarray, "H W"]:
         return read_mask(path)
     except ImageError as error:
         raise ImageError(f"{path}: {error}") from error
+
+
+def enlarged_mask(mask: Shaped[np.ndarray, "h w"], shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:
+    """From values of 0 to 1, to 0 or 255 with a smooth outline."""
+    grey = resize(cv2.convertScaleAbs(mask.astype(np.float32), alpha=255), shape)
+    return cv2.threshold(grey, 127, 255, cv2.THRESH_BINARY)[1]

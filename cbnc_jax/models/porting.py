@@ -54,8 +54,8 @@ def linear_rules(source: str, target: str, rows: Callable[[np.ndarray], np.ndarr
         return np.moveaxis(weight, 1, -1).reshape(len(weight), -1).T
 
     return [
-        Rule(rf"{source}\.weight", f"{target}.kernel", lambda weight: as_kernel(rows(weight))),
-        Rule(rf"{source}\.bias", f"{target}.bias", rows),
+        Rule(rf"{source}[._]weight", f"{target}.kernel", lambda weight: as_kernel(rows(weight))),
+        Rule(rf"{source}[._]bias", f"{target}.bias", rows),
     ]
 
 

@@ -1,7 +1,6 @@
 """One Vision Transformer for the timm and DINOv2 families, at any resolution."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import cv2
@@ -13,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from PIL import Image
 
-from cbnc_jax.linalg import mixed_matmul, precision_for
+from cbnc_jax.models.layers import attention, linear
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +47,7 @@ class ViT(nnx.Module):
 
     def __init__(self, config: ViTConfig, dtype: DTypeLike = jnp.float32, *, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.embed = _linear(config.patch**2 * 3, config.width, dtype, rngs)
+        self.embed = linear(config.patch**2 * 3, config.width, dtype, rngs)
         self.class_token = nnx.Param(jnp.zeros((1, config.width)))
         self.registers = nnx.Param(jnp.zeros((config.registers, config.width))) if config.registers else None
         self.positions = nnx.Param(jnp.zeros((1 + config.trained_grid**2, config.width)))
@@ -98,13 +97,13 @@ class Block(nnx.Module):
     def __init__(self, config: ViTConfig, dtype: DTypeLike, *, rngs: nnx.Rngs) -> None:
         self.heads, self.dtype = config.heads, jnp.dtype(dtype)
         self.attention_norm = _layer_norm(config, rngs)
-        self.query = _linear(config.width, config.width, dtype, rngs)
-        self.key = _linear(config.width, config.width, dtype, rngs)
-        self.value = _linear(config.width, config.width, dtype, rngs)
-        self.project = _linear(config.width, config.width, dtype, rngs)
+        self.query = linear(config.width, config.width, dtype, rngs)
+        self.key = linear(config.width, config.width, dtype, rngs)
+        self.value = linear(config.width, config.width, dtype, rngs)
+        self.project = linear(config.width, config.width, dtype, rngs)
         self.mlp_norm = _layer_norm(config, rngs)
-        self.expand = _linear(config.width, config.mlp_width, dtype, rngs)
-        self.contract = _linear(config.mlp_width, config.width, dtype, rngs)
+        self.expand = linear(config.width, config.mlp_width, dtype, rngs)
+        self.contract = linear(config.mlp_width, config.width, dtype, rngs)
         self.attention_scale = nnx.Param(jnp.ones(config.width)) if config.layer_scale else None
         self.mlp_scale = nnx.Param(jnp.ones(config.width)) if config.layer_scale else None
 
@@ -114,7 +113,7 @@ class Block(nnx.Module):
             layer(normed).astype(self.dtype).reshape(*x.shape[:2], self.heads, -1)
             for layer in (self.query, self.key, self.value)
         )
-        x += _scaled(self.project(_attention(query, key, value).reshape(x.shape)), self.attention_scale)
+        x += _scaled(self.project(attention(query, key, value).reshape(x.shape)), self.attention_scale)
         # The tanh form is faster, and its error is below the rounding to bfloat16 that follows.
         hidden = jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=self.dtype != jnp.float32)
         return x + _scaled(self.contract(hidden), self.mlp_scale)
@@ -122,41 +121,10 @@ class Block(nnx.Module):
 
 # Traced once for all blocks, which shortens every start-up.
 _apply_block = jax.jit(Block.__call__)
-_kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
-
-
-def _attention(
-    query: Float[Array, "n t heads c"], key: Float[Array, "n t heads c"], value: Float[Array, "n t heads c"]
-) -> Float[Array, "n t heads c"]:
-    n, tokens, heads, channels = query.shape
-
-    def one_head(inputs: tuple[Array, ...]) -> Array:
-        q, k, v = inputs
-        return mixed_matmul(jax.nn.softmax(mixed_matmul(q, k.T) * channels**-0.5).astype(v.dtype), v)
-
-    by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, tokens, channels) for x in (query, key, value))
-    # On a CPU, one head at a time keeps its scores in cache.
-    mixed = jax.lax.platform_dependent(
-        by_head, cpu=functools.partial(jax.lax.map, one_head), default=jax.vmap(one_head)
-    )
-    return mixed.reshape(n, heads, tokens, channels).swapaxes(1, 2)
 
 
 def _scaled(x: Float[Array, "n t d"], scale: nnx.Param | None) -> Float[Array, "n t d"]:
     return x if scale is None else x * scale[None, None]
-
-
-def _linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(
-        inputs,
-        outputs,
-        dtype=dtype,
-        param_dtype=dtype,
-        precision=precision_for(dtype),
-        preferred_element_type=jnp.float32,
-        kernel_init=_kernel_init,
-        rngs=rngs,
-    )
 
 
 def _layer_norm(config: ViTConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:

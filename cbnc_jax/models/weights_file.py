@@ -1,10 +1,12 @@
 """This project's own weights: one safetensors file, with a JSON header that says what they belong to."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import safetensors.numpy
 from flax import nnx
@@ -31,9 +33,17 @@ def shipped(name: str) -> Path:
     return (package if (package / "checkpoints").is_dir() else package.parent) / "checkpoints" / name
 
 
-def encode_weights(model: nnx.Module, kind: str, facts: Mapping[str, Any], dtype: type | None = None) -> bytes:
+def weights_digest(model: nnx.Module) -> str:
+    """Changes if any weight does."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(model):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def encode_weights(model: nnx.Module, kind: str, facts: Mapping[str, Any]) -> bytes:
     tensors = {
-        ".".join(map(str, path)): np.ascontiguousarray(variable[...], dtype)
+        ".".join(map(str, path)): np.ascontiguousarray(variable[...])
         for path, variable in nnx.to_flat_state(nnx.state(model))
     }
     header = {"kind": kind, "format_version": FORMAT_VERSION, **facts}

@@ -21,10 +21,8 @@ def grabcut_refiner(config: GrabCutConfig | None = None) -> HostRefiner:
 def grabcut(
     image: UInt8[np.ndarray, "H W 3"], soft: Float[np.ndarray, "h w"], config: GrabCutConfig
 ) -> Float[np.ndarray, "H W"]:
-    """Returns zeros and ones. A mask too small or too large to model, or that GrabCut would erase, is kept as it is."""
+    """Returns zeros and ones."""
     mask = (cv2.resize(soft.astype(np.float32), image.shape[1::-1]) > 0.5).astype(np.uint8)
-    if min(np.count_nonzero(mask), np.count_nonzero(1 - mask)) < _MIN_PIXELS:
-        return mask.astype(np.float32)
 
     def square(reach: float) -> np.ndarray:
         return np.ones((2 * round(reach * max(mask.shape)) + 1,) * 2, np.uint8)
@@ -33,8 +31,17 @@ def grabcut(
     labels = np.where(mask, cv2.GC_PR_FGD, cv2.GC_PR_BGD).astype(np.uint8)
     labels[cv2.erode(mask, square(config.inside)) > 0] = cv2.GC_FGD
     labels[cv2.dilate(mask, square(config.outside)) == 0] = cv2.GC_BGD
+    return cut_trimap(image, labels, config.iterations).astype(np.float32)
+
+
+def cut_trimap(
+    image: UInt8[np.ndarray, "H W 3"], labels: UInt8[np.ndarray, "H W"], iterations: int
+) -> UInt8[np.ndarray, "H W"]:
+    """Zeros and ones. A foreground too small or too large to model, or that GrabCut would erase, is kept as it is."""
+    mask = labels & 1
+    if min(np.count_nonzero(mask), np.count_nonzero(1 - mask)) < _MIN_PIXELS:
+        return mask
     cv2.setRNGSeed(0)  # The generator belongs to the thread, so the result depends on this image alone.
     models = np.zeros((1, 65)), np.zeros((1, 65))
-    cv2.grabCut(image, labels, (0, 0, 0, 0), *models, config.iterations, cv2.GC_INIT_WITH_MASK)
-    refined = labels & 1
-    return (refined if refined.any() else mask).astype(np.float32)
+    refined = cv2.grabCut(image, labels.copy(), (0, 0, 0, 0), *models, iterations, cv2.GC_INIT_WITH_MASK)[0] & 1
+    return refined if refined.any() else mask

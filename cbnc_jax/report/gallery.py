@@ -27,13 +27,19 @@ class Section(NamedTuple):
     set_apart: bool = False
 
 
-def gallery(title: str, summary: Sequence[str], sections: Sequence[Section]) -> dict[str, Iterator[bytes]]:
-    """The content of each page by file name. A page is rendered only as it is read."""
+def gallery(
+    title: str,
+    summary: Sequence[str],
+    sections: Sequence[Section],
+    depicts: str = "Photo, relevance and mask",
+    panels: int = 3,
+) -> dict[str, Iterator[bytes]]:
+    """The content of each page by file name. A page is rendered only as it is read. A picture is `panels` wide."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cbnc_jax.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["url"] = lambda path: quote(os.fsencode(path))
-    environment.globals["page_name"] = _page_name
+    environment.globals |= {"page_name": _page_name, "depicts": depicts, "panels": panels}
     template = environment.get_template("gallery.html")
 
     owners: list[int] = []

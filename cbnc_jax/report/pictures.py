@@ -28,6 +28,26 @@ def overlay(pixels: Picture, soft: Shaped[np.ndarray, "h w"]) -> Picture:
     return cv2.drawContours(picture, outlines, -1, _OUTLINE, max(1, max(mask.shape) // 400))
 
 
+def boxed(pixels: Picture, box: Float[np.ndarray, "4"]) -> Picture:
+    """`box` is left, top, right and bottom, from 0 to 1."""
+    corners = np.rint(box.reshape(2, 2) * pixels.shape[1::-1]).astype(int).tolist()
+    return cv2.rectangle(pixels.copy(), corners[0], corners[1], _OUTLINE, 2)
+
+
+def linked(left: Picture, right: Picture, points: Float[np.ndarray, "n 2 2"]) -> Picture:
+    """Side by side, with a line for each pair of points, which are (x, y) from 0 to 1."""
+    height = max(len(left), len(right))
+    picture = np.hstack([np.pad(side, ((0, height - len(side)), (0, 0), (0, 0))) for side in (left, right)])
+    ends = points * [left.shape[1::-1], right.shape[1::-1]] + [(0, 0), (left.shape[1], 0)]
+    colours = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO).reshape(-1, 3)
+    for (start, end), height_share in zip(np.rint(ends).astype(int).tolist(), points[:, 0, 1], strict=True):
+        colour = colours[round(30 + 200 * height_share)].tolist()
+        cv2.line(picture, start, end, colour, 1, cv2.LINE_AA)
+        for point in (start, end):
+            cv2.circle(picture, point, 3, colour, -1, cv2.LINE_AA)
+    return picture
+
+
 def sheet(rows: Sequence[Sequence[Picture]], labels: Sequence[str]) -> Picture:
     """A grid of equal pictures on white, with a label before each row."""
     lines = []

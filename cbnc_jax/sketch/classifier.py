@@ -82,9 +82,7 @@ class SketchClassifier:
         def read_batch(sources: list[ImageSource]) -> list[Reading]:
             prepared = [self._prepare(source, views) for source in sources]
             rows = [view for images in prepared if isinstance(images, list) for view in images]
-            logits = (
-                row[self._columns] for batch in chunked(rows, self.program.batch_size) for row in self.program(batch)
-            )
+            logits = (row[self._columns] for row in self.program.map(rows))
             return [
                 item if isinstance(item, Reading) else Reading(np.stack([next(logits) for _ in item]))
                 for item in prepared

@@ -14,6 +14,7 @@ from cbnc_jax.models.backbones import load_backbone
 from cbnc_jax.models.resnet import ResNet, ResNetConfig, standardised
 from cbnc_jax.models.vit import ViT, ViTConfig
 from cbnc_jax.models.weights_file import encode_weights, read_weights
+from cbnc_jax.settings import from_dict
 from cbnc_jax.sketch.settings import NetworkConfig
 
 FILE, KIND = "classifier.safetensors", "sketch classifier"
@@ -69,9 +70,7 @@ def load_classifier(path: Path) -> Trained:
     config, classes = NetworkConfig(**weights.facts["network"]), weights.facts["classes"]
     families: dict[str, Any] = {"ResNet": (ResNet, ResNetConfig), "ViT": (ViT, ViTConfig)}
     family, architecture = families[weights.facts["family"]]
-    shape = architecture(
-        **{k: tuple(v) if isinstance(v, list) else v for k, v in weights.facts["architecture"].items()}
-    )
+    shape = from_dict(architecture, weights.facts["architecture"])
 
     def build() -> SketchNetwork:
         rngs = nnx.Rngs(0)

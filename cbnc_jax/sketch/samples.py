@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import at_most, read_photo, resize
+from cbnc_jax.io.images import read_small, resize
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.sketch.geometry import bounding_box, on_canvas, random_view
 from cbnc_jax.sketch.rbte import random_rbte
@@ -33,7 +32,10 @@ def draw_sample(
     example: Example, kind: Input, config: SampleConfig, network: NetworkConfig, rng: np.random.Generator
 ) -> UInt8[np.ndarray, "size size 3"]:
     if kind == "rbte":
-        return render(random_rbte(_edges(example, config, rng), network.size, config.rbte, rng), network)
+        edges = read_small(example.edges, 2048)
+        if example.mask and config.crop_to_object:
+            edges = _framed(edges, rng)
+        return render(random_rbte(edges, network.size, config.rbte, rng), network)
     pixels = read_small(example.photo, 2 * network.size)
     if kind == "photo":
         return random_view(pixels, network.size, config.rbte.geometry, rng)
@@ -44,24 +46,8 @@ def draw_sample(
     return cv2.cvtColor(~random_view(negative, network.size, config.rbte.geometry, rng), cv2.COLOR_GRAY2RGB)
 
 
-def read_small(path: Path, side: int) -> Pixels:
-    try:
-        return at_most(read_photo(path, 2 * side**2).pixels, side)
-    except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error
-
-
 def read_small_mask(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:
     return resize(read_binary_mask(path).view(np.uint8), shape[:2])
-
-
-def _edges(example: Example, config: SampleConfig, rng: np.random.Generator) -> Pixels:
-    edges = read_small(example.edges, 2048)
-    if example.mask and rng.random() < config.outline:
-        smooth = cv2.GaussianBlur(read_small_mask(example.mask, edges.shape).astype(np.float32), (0, 0), 1.5)
-        outline = cv2.convertScaleAbs((4 * smooth * (1 - smooth)) ** 2, alpha=255)
-        edges = cv2.max(edges, cv2.merge([outline] * 3))
-    return _framed(edges, rng) if example.mask and config.crop_to_object else edges
 
 
 def _framed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

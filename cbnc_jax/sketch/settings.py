@@ -93,16 +93,13 @@ class SampleConfig:
     Args:
         inputs: Drawn from evenly: an rBTE; the object alone, in grey on white; or the plain photo.
         crop_to_object: Centre and scale an rBTE's object, as is done to a sketch.
-        outline: The share of rBTEs that get the mask's outline as one more edge.
     """
 
     inputs: tuple[Input, ...] = ("rbte",)
     crop_to_object: bool = False
-    outline: float = 0.0
     rbte: RbteConfig = RbteConfig()
 
     def __post_init__(self) -> None:
-        require_range(self, 0, 1, "outline")
         if not self.inputs or not set(self.inputs) <= set(get_args(Input)):
             raise UsageError(f"inputs is {list(self.inputs)}; it must list some of {', '.join(get_args(Input))}")
 

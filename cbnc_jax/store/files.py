@@ -3,7 +3,7 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,3 +42,7 @@ def write_atomically(path: Path, content: Content, drafts: Path | None = None) -
     """A reader sees the old file or the new one, never a part. `drafts` must be on the same file system."""
     path.parent.mkdir(parents=True, exist_ok=True)
     write_draft(content, drafts or path.parent)[0].replace(path)
+
+
+def json_lines(rows: Iterable[Any]) -> Iterator[bytes]:
+    return (json.dumps(row).encode() + b"\n" for row in rows)

@@ -1,0 +1,50 @@
+"""The parts that all transformers here share. Products read one dtype, and accumulate in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from cbnc_jax.linalg import mixed_matmul, precision_for
+
+# Traced once for each shape, which shortens every start-up.
+_kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
+
+
+def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(
+        inputs,
+        outputs,
+        dtype=dtype,
+        param_dtype=dtype,
+        precision=precision_for(dtype),
+        preferred_element_type=jnp.float32,
+        kernel_init=_kernel_init,
+        rngs=rngs,
+    )
+
+
+def attention(
+    query: Float[Array, "n t heads c"],
+    key: Float[Array, "n s heads c"],
+    value: Float[Array, "n s heads c"],
+    seen: Bool[Array, " s"] | None = None,
+) -> Float[Array, "n t heads c"]:
+    n, tokens, heads, channels = query.shape
+
+    def one_head(inputs: tuple[Array, ...]) -> Array:
+        q, k, v = inputs
+        scores = mixed_matmul(q, k.T) * channels**-0.5
+        return mixed_matmul(
+            jax.nn.softmax(scores if seen is None else jnp.where(seen[None], scores, -1e9)).astype(v.dtype), v
+        )
+
+    by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, -1, channels) for x in (query, key, value))
+    # On a CPU, one head at a time keeps its scores in cache.
+    mixed = jax.lax.platform_dependent(
+        by_head, cpu=functools.partial(jax.lax.map, one_head), default=jax.vmap(one_head)
+    )
+    return mixed.reshape(n, heads, tokens, channels).swapaxes(1, 2)

@@ -1,0 +1,103 @@
+"""From the correspondence graph to ranked clusters, each a detail that three or more images repeat."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+from scipy.cluster.vq import kmeans2
+from scipy.sparse.csgraph import connected_components
+
+from cbnc_jax.linalg import lanczos
+from cbnc_jax.segswap.graph import Graph
+from cbnc_jax.segswap.settings import DiscoveryConfig
+
+_FEWEST_VERTICES = 12
+_VERTICES_A_CLUSTER = 500
+_LEAST_SHARE = 0.1  # An image with less of the best image's potential is a stray.
+_SAME_IMAGES = 0.75
+
+
+class Cluster(NamedTuple):
+    """`images` holds the one with most matches first. `vector` is the leading eigenvector of its part of the graph."""
+
+    energy: float
+    images: list[int]
+    vertices: Int[np.ndarray, " v"]
+    vector: Float[np.ndarray, " v"]
+
+
+def find_clusters(graph: Graph, config: DiscoveryConfig) -> list[Cluster]:
+    """Highest energy first. Each connected part is solved alone, or the strongest would take every eigenvector."""
+    clusters = []
+    for part in _members(connected_components(graph.edges, directed=False)[1]):
+        edges = graph.edges[part][:, part]
+        count = min(config.clusters, -(-len(part) // _VERTICES_A_CLUSTER))
+        labels = _spectral_labels(edges, count, config.eigenvectors) if count > 1 else np.zeros(len(part), int)
+        for members in _members(_merged(labels, graph.images[part], edges)):
+            inner = edges[members][:, members]
+            clusters.append(
+                Cluster(
+                    float(inner.sum()) / len(members),
+                    _main_images(graph.images[part[members]], inner.sum(1)),
+                    part[members],
+                    np.abs(leading_eigenvectors(inner, 1)[0]),
+                )
+            )
+    return sorted((cluster for cluster in clusters if len(cluster.images) >= 3), key=lambda cluster: -cluster.energy)
+
+
+def leading_eigenvectors(matrix: sparse.csr_array, count: int) -> Float[np.ndarray, "count n"]:
+    """Padded to a power of four, so that graphs of all sizes share a few compiled programs."""
+    entries, size = matrix.tocoo(), _padded(matrix.shape[0])
+    arrays = (np.pad(x, (0, _padded(entries.nnz) - entries.nnz)) for x in (*entries.coords, entries.data))
+    start = np.pad(np.random.default_rng(0).uniform(0.5, 1, matrix.shape[0]), (0, size - matrix.shape[0]))
+    return np.asarray(_sparse_lanczos(*arrays, start.astype(np.float32), count))[:, : matrix.shape[0]]
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _sparse_lanczos(rows: Array, columns: Array, values: Array, start: Array, count: int) -> Array:
+    def product(vector: Array) -> Array:
+        return jnp.zeros_like(vector).at[rows].add(values * vector[columns])
+
+    return lanczos(product, start, count, steps=2 * count + 30).vectors
+
+
+def _spectral_labels(edges: sparse.csr_array, count: int, eigenvectors: int) -> Int[np.ndarray, " v"]:
+    embedding = leading_eigenvectors(edges, eigenvectors).T.astype(float)
+    # The vectors are concentrated on the densest places; directions say where the other vertices belong.
+    embedding /= np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-30
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # An empty cluster does no harm.
+        return kmeans2(embedding, count, minit="points", seed=0)[1]
+
+
+def _merged(labels: Int[np.ndarray, " v"], images: Int[np.ndarray, "v 2"], edges: sparse.csr_array) -> np.ndarray:
+    """K-means cuts a large detail into pieces. Pieces that touch, and that lie in the same images, are joined again."""
+    owner = sparse.csr_array((np.ones(len(labels), np.float32), (np.arange(len(labels)), labels)))
+    touching, degrees = (owner.T @ edges @ owner).toarray(), edges.sum(1)
+    seen = [set(_main_images(images[labels == label], degrees[labels == label])) for label in range(owner.shape[1])]
+    for a, b in zip(*touching.nonzero(), strict=True):
+        touching[a, b] = len(seen[a] & seen[b]) >= _SAME_IMAGES * min(len(seen[a]), len(seen[b]))
+    return connected_components(touching, directed=False)[1][labels]
+
+
+def _main_images(images: Int[np.ndarray, "v 2"], degrees: Float[np.ndarray, " v"]) -> list[int]:
+    present, which, counts = np.unique(images.ravel(), return_inverse=True, return_counts=True)
+    strengths = np.bincount(which, np.repeat(degrees, 2))
+    order = np.argsort(-counts, kind="stable")
+    return present[order][strengths[order] >= _LEAST_SHARE * strengths.max(initial=0)].tolist()
+
+
+def _members(labels: Int[np.ndarray, " v"]) -> Iterator[Int[np.ndarray, " m"]]:
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    ends = np.cumsum(sizes)
+    return (order[ends[label] - sizes[label] : ends[label]] for label in np.flatnonzero(sizes >= _FEWEST_VERTICES))
+
+
+def _padded(size: int) -> int:
+    return 4 ** -(-max(size - 1, 1023).bit_length() // 2)

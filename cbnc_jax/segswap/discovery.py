@@ -1,0 +1,133 @@
+"""Discovery: which pairs of a collection to match, which images are duplicates, and each cluster's masks."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from cbnc_jax.refine.grabcut import cut_trimap
+from cbnc_jax.segswap.clusters import Cluster, find_clusters
+from cbnc_jax.segswap.fields import Flow
+from cbnc_jax.segswap.graph import Graph, correspondence_graph
+from cbnc_jax.segswap.matcher import Cells, Comparison, Matcher
+from cbnc_jax.segswap.retrieval import nearest
+from cbnc_jax.segswap.settings import DiscoveryConfig
+
+Pair = tuple[int, int]
+
+_LEAST_OVERLAP = 0.01
+_DUPLICATE_PARTNERS = 3
+_SURE, _RING, _ITERATIONS = 0.6, 10 / 480, 5
+
+
+class Discovery(NamedTuple):
+    """Each group of duplicates starts with the image that is most like the rest."""
+
+    clusters: list[Cluster]
+    duplicates: list[list[int]]
+    graph: Graph
+
+
+def discover(
+    matcher: Matcher,
+    summaries: Float[np.ndarray, "n s"],
+    cells: Callable[[int, bool], Cells],
+    config: DiscoveryConfig,
+    track: Callable[[str, list[Pair]], Iterable[Pair]] = lambda label, pairs: pairs,
+) -> Discovery:
+    """`cells(image, mirrored)` gives an image's features. `track` may report progress as the pairs are taken."""
+    flows: dict[Pair, Flow] = {}
+    scores: dict[Pair, float] = {}
+
+    def match(label: str, pairs: list[Pair]) -> None:
+        variants = (False, True) if config.mirror else (False,)
+        weight = np.ones((matcher.describer.grid,) * 2, np.float32)
+        results = matcher.compare(
+            (cells(i, False), cells(j, m), weight) for i, j in track(label, pairs) for m in variants
+        )
+        for number, result in enumerate(_best_variants(results, len(variants))):
+            (i, j), score = pairs[number], float(max(result.score, result.reverse_score))
+            if score > config.least_score and result.overlaps.min() >= _LEAST_OVERLAP:
+                flows[i, j], flows[j, i], scores[i, j] = result.forth, result.back, score
+
+    shortlists = nearest(summaries, summaries, config.shortlist + 1).tolist()
+    tried = {_ordered(i, j) for i, others in enumerate(shortlists) for j in others if i != j}
+    match("Matching", sorted(tried))
+    duplicates = _duplicates(flows, len(summaries), config.duplicates_above)
+    # Two partners of one image close a cycle only if they have been matched too.
+    partners = _partners(scores, duplicates, config.partners)
+    match(
+        "Closing cycles",
+        sorted({_ordered(*two) for own in partners.values() for two in itertools.combinations(own, 2)} - tried),
+    )
+    partners = _partners(scores, duplicates, config.partners)
+    graph = correspondence_graph(flows, sorted({_ordered(i, j) for i, own in partners.items() for j in own}), config)
+    return Discovery(find_clusters(graph, config), duplicates, graph)
+
+
+def potential(graph: Graph, cluster: Cluster, image: int, grid: int) -> Float[np.ndarray, "grid grid"]:
+    """For each cell of an image, the sum of the cluster's eigenvector over the matches that end there."""
+    vertex, end = np.nonzero(graph.images[cluster.vertices] == image)
+    x, y = graph.points[cluster.vertices[vertex], end].T
+    return np.histogram2d(y, x, grid, [(0, 1)] * 2, weights=cluster.vector[vertex])[0].astype(np.float32)
+
+
+def potential_mask(pixels: UInt8[np.ndarray, "H W 3"], values: Float[np.ndarray, "h w"]) -> Bool[np.ndarray, "H W"]:
+    """GrabCut, sure of the highest potential and free to drop the rest."""
+    # Vertices are thinned out, so the cells between them are filled in.
+    values = cv2.resize(cv2.morphologyEx(values, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)), pixels.shape[1::-1])
+    inside = (values > 0).view(np.uint8)
+    ring = cv2.dilate(inside, np.ones((max(2, round(_RING * max(inside.shape))),) * 2, np.uint8))
+    choices = [values > _SURE * values.max(), inside > 0, ring > 0], [cv2.GC_FGD, cv2.GC_PR_FGD, cv2.GC_PR_BGD]
+    return cut_trimap(pixels, np.select(*choices, cv2.GC_BGD).astype(np.uint8), _ITERATIONS) > 0
+
+
+def _best_variants(results: Iterable[Comparison], variants: int) -> Iterable[Comparison]:
+    remaining = iter(results)
+    while tried := list(itertools.islice(remaining, variants)):
+        best = max(tried, key=lambda result: result.forth.mask.sum())
+        yield best if best is tried[0] else _unmirrored(best)
+
+
+def _unmirrored(result: Comparison) -> Comparison:
+    """The second image was mirrored: points in it change sides, and so do its cells."""
+    forth, back = result.forth, result.back
+    field = np.dstack([1 - forth.field[..., 0], forth.field[..., 1]])
+    return result._replace(forth=Flow(forth.mask, field), back=Flow(back.mask[:, ::-1], back.field[:, ::-1]))
+
+
+def _duplicates(flows: dict[Pair, Flow], count: int, above: float) -> list[list[int]]:
+    shares = sparse.dok_array((count, count))
+    for (i, j), flow in flows.items():
+        if min(flow.mask.mean(), flows[j, i].mask.mean()) > above:
+            shares[i, j] = flow.mask.mean()
+    groups: dict[int, list[int]] = collections.defaultdict(list)
+    labels = connected_components(shares, directed=False)[1]
+    for image in np.argsort(-shares.sum(1), kind="stable").tolist():
+        groups[labels[image]].append(image)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _partners(scores: dict[Pair, float], duplicates: list[list[int]], count: int) -> dict[int, list[int]]:
+    """Each image's best pairs. Its duplicates have a quota of their own, or they would crowd out all else.
+
+    The paper drops all duplicates but one, which would leave them out of every cluster.
+    """
+    group = {image: number for number, images in enumerate(duplicates) for image in images}
+    chosen: dict[tuple[int, bool], list[int]] = collections.defaultdict(list)
+    for pair in sorted(scores, key=scores.__getitem__, reverse=True):
+        alike = group.get(pair[0], -1) == group.get(pair[1], -2)
+        for image, other in (pair, pair[::-1]):
+            if len(chosen[image, alike]) < (_DUPLICATE_PARTNERS if alike else count):
+                chosen[image, alike].append(other)
+    return {image: chosen.get((image, True), []) + chosen.get((image, False), []) for image, _ in chosen}
+
+
+def _ordered(i: int, j: int) -> Pair:
+    return (i, j) if i < j else (j, i)

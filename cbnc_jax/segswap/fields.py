@@ -1,0 +1,38 @@
+"""What every matcher returns, and how it is read.
+
+A point is (x, y) from 0 to 1 across its image, and the centre of cell i of n lies at (i + 0.5) / n.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class Flow(NamedTuple):
+    """For each cell of one image: whether the other image shows it too, and where."""
+
+    mask: Float[Array | np.ndarray, "*n h w"]
+    field: Float[Array | np.ndarray, "*n h w 2"]
+
+
+def cell_centres(rows: int, columns: int) -> Float[np.ndarray, "rows columns 2"]:
+    axes = ((np.arange(n, dtype=np.float32) + 0.5) / n for n in (columns, rows))
+    return np.stack(np.meshgrid(*axes), -1)
+
+
+def sample(values: Float[Array, "h w *c"], points: Float[Array, "*shape 2"], outside: str = "constant") -> Array:
+    """Bilinear. Outside the image, zero, or with `nearest` the border's value."""
+    rows, columns = points[..., 1] * values.shape[0] - 0.5, points[..., 0] * values.shape[1] - 0.5
+
+    def one_channel(plane: Array) -> Array:
+        return jax.scipy.ndimage.map_coordinates(plane, [rows, columns], order=1, mode=outside)
+
+    return one_channel(values) if values.ndim == 2 else jax.vmap(one_channel, -1, -1)(values)
+
+
+def transported(here: Flow, there: Flow) -> Float[Array, "h w"]:
+    """The other image's mask, as each cell of this one finds it."""
+    return sample(jnp.asarray(there.mask), jnp.asarray(here.field))

@@ -1,0 +1,93 @@
+"""SegSwap's cross-image transformer: two feature maps in, a mask and a field for each out."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from cbnc_jax.models.layers import attention, linear
+from cbnc_jax.segswap.fields import Flow
+from cbnc_jax.segswap.geometric import cosines, geometric_match
+from cbnc_jax.segswap.guidance import GUIDE, HINTS, hints
+from cbnc_jax.segswap.settings import NetworkConfig
+
+_SUREST = 1e-7
+_CORRECTION = 0.05  # A guided field moves by this share of the image for each unit of output.
+
+
+class CrossImageTransformer(nnx.Module):
+    def __init__(self, config: NetworkConfig, inputs: int, dtype: DTypeLike = jnp.float32, *, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.project = linear(inputs, config.width, dtype, rngs)
+        self.guide = linear(HINTS, config.width, jnp.float32, rngs) if config.guided else None
+        self.layers = nnx.List([EncoderLayer(config, dtype, rngs) for _ in config.layers])
+        self.head = linear(config.width, 3, jnp.float32, rngs)
+
+    def __call__(
+        self,
+        a: Float[Array, "h w d"],
+        b: Float[Array, "H W d"],
+        key: jax.Array | None = None,
+        visible: tuple[Bool[Array, "h w"], Bool[Array, "H W"]] | None = None,
+    ) -> tuple[Flow, Flow]:
+        """With a `key`, dropout is on. Cells that are not `visible` are hidden as attention keys."""
+        rngs = None if key is None else nnx.Rngs(dropout=key)
+        shapes = a.shape[:2], b.shape[:2]
+        seen = [None, None] if visible is None else [cells.ravel() for cells in visible]
+        dropout = nnx.Dropout(self.config.dropout, broadcast_dims=(0,), deterministic=rngs is None)
+        streams = [dropout(self.project(x.reshape(-1, x.shape[-1])), rngs=rngs) for x in (a, b)]
+        guesses: tuple[Flow | None, ...] = (None, None)
+        if self.guide is not None:
+            guesses = geometric_match(a, b, GUIDE)
+            told = hints(cosines(a, b), *guesses), hints(cosines(b, a), *guesses[::-1])
+            streams = [x + self.guide(hint.reshape(len(x), -1)) for x, hint in zip(streams, told, strict=True)]
+        for kind, layer in zip(self.config.layers, self.layers, strict=True):
+            if kind in self.config.positions:
+                streams = [x + 0.1 * positions(*shape, x.shape[-1]) for x, shape in zip(streams, shapes, strict=True)]
+            sources = (0, 1) if kind == "self" else (1, 0)
+            streams = [layer(x, streams[i], seen[i], rngs) for x, i in zip(streams, sources, strict=True)]
+        first, second = (
+            _flow(self.head(x).reshape(*s, 3), g) for x, s, g in zip(streams, shapes, guesses, strict=True)
+        )
+        return first, second
+
+
+class EncoderLayer(nnx.Module):
+    """Post-norm, as `torch.nn.TransformerEncoderLayer`."""
+
+    def __init__(self, config: NetworkConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.heads, self.rate, self.dtype = config.heads, config.dropout, jnp.dtype(dtype)
+        self.query, self.key, self.value, self.mix, self.expand, self.contract = (
+            linear(config.width, config.width, dtype, rngs) for _ in range(6)
+        )
+        self.attention_norm, self.mlp_norm = (nnx.LayerNorm(config.width, epsilon=1e-5, rngs=rngs) for _ in range(2))
+
+    def __call__(
+        self, x: Float[Array, "t d"], source: Float[Array, "s d"], seen: Bool[Array, " s"] | None, rngs: nnx.Rngs | None
+    ) -> Float[Array, "t d"]:
+        def dropout(values: Array) -> Array:
+            return nnx.Dropout(self.rate, deterministic=rngs is None)(values, rngs=rngs)
+
+        query, key, value = (
+            layer(tokens).astype(self.dtype).reshape(1, len(tokens), self.heads, -1)
+            for layer, tokens in ((self.query, x), (self.key, source), (self.value, source))
+        )
+        x = self.attention_norm(x + dropout(self.mix(attention(query, key, value, seen).reshape(x.shape))))
+        return self.mlp_norm(x + dropout(self.contract(dropout(jax.nn.relu(self.expand(x))))))
+
+
+def positions(rows: int, columns: int, width: int) -> Float[np.ndarray, "cells width"]:
+    """Sines and cosines: of y in the first half of the channels, and of x in the second, as in the official code."""
+
+    def along(size: int) -> np.ndarray:
+        angles = np.outer(2 * np.pi * np.arange(1, size + 1) / (size + 1e-6), 10000 ** (-np.arange(0, 1, 4 / width)))
+        return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(size, -1)
+
+    return np.hstack([np.repeat(along(rows), columns, 0), np.tile(along(columns), (rows, 1))]).astype(np.float32)
+
+
+def _flow(output: Float[Array, "h w 3"], guess: Flow | None) -> Flow:
+    squashed = jnp.clip(jax.nn.sigmoid(output), _SUREST, 1 - _SUREST)
+    return Flow(squashed[..., 2], squashed[..., :2] if guess is None else guess.field + _CORRECTION * output[..., :2])

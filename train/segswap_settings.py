@@ -1,0 +1,122 @@
+"""The settings of `python -m train.segswap`. Imports no JAX."""
+
+import dataclasses
+import math
+from typing import Literal
+
+from cbnc_jax.errors import UsageError, require_range
+from cbnc_jax.segswap.settings import DescriptorConfig, NetworkConfig
+from train.settings import LoopConfig
+
+Term = Literal["mask", "transported", "field", "weak"]
+
+
+@dataclasses.dataclass(frozen=True)
+class PairConfig:
+    """The synthetic pairs.
+
+    Args:
+        count: How many there are; an epoch visits each once.
+        uses: Pairs that share one source image, which saves computing its features.
+        cache: Keep the pairs' features on disk, at two feature maps a pair. Otherwise each visit makes them anew.
+        two_objects: The share that get two segments, where the source has two.
+        poisson: Blend the segments in; otherwise paste them as they are.
+        bend: The share that are warped by a thin-plate spline.
+        restyle: The share of images that are restyled.
+        adain: A folder with vgg_normalised.pth and decoder.pth, to restyle by AdaIN.
+        styles: A folder of images to take styles from; by default, the photos.
+    """
+
+    count: int = 200_000
+    uses: int = 1
+    cache: bool = False
+    two_objects: float = 0.5
+    poisson: bool = True
+    bend: float = 0.5
+    restyle: float = 0.5
+    adain: str | None = None
+    styles: str | None = None
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, math.inf, "count", "uses")
+        require_range(self, 0, 1, "two_objects", "bend", "restyle")
+
+
+@dataclasses.dataclass(frozen=True)
+class LossConfig:
+    """The loss.
+
+    Args:
+        terms: Of the masks, the transported masks and the fields; or `weak`, Nc-Net's own, which needs no truth.
+        field_weight: Of the fields' error.
+        negatives: For each positive pair of a batch, this many mismatched ones.
+        hide: The share of positives whose pasted image shows only its segments to attention.
+    """
+
+    terms: tuple[Term, ...] = ("mask", "transported", "field")
+    field_weight: float = 8.0
+    negatives: int = 3
+    hide: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_range(self, 0, math.inf, "field_weight", "negatives")
+        require_range(self, 0, 1, "hide")
+        if not self.terms:
+            raise UsageError("terms is empty; list some of mask, transported, field and weak")
+
+
+@dataclasses.dataclass(frozen=True)
+class MiningConfig:
+    """Hard negatives: unrelated images in which the matcher sees something shared.
+
+    Args:
+        pool: Images whose every pair is tried in a round; 0 turns mining off.
+        steps: The most steps in a round.
+        hard_above: A round takes a step for each pair whose two mean masks sum to more than this.
+        drawn_above: Pairs above this are drawn, in proportion to that sum.
+        fewest: A pool with no more hard pairs than this is drawn again.
+    """
+
+    pool: int = 0
+    steps: int = 100
+    hard_above: float = 0.1
+    drawn_above: float = 0.04
+    fewest: int = 10
+
+    def __post_init__(self) -> None:
+        require_range(self, 0, 10_000, "pool", "fewest")
+        require_range(self, 1, math.inf, "steps")
+        require_range(self, 0, self.hard_above, "drawn_above")
+
+
+@dataclasses.dataclass(frozen=True)
+class SegSwapTraining:
+    """A matcher's training.
+
+    Args:
+        data: A folder of photos.
+        masks: The segments: `lost`, which needs no labels; a folder of masks; or a COCO instances file.
+        steps: How many batches to train on.
+        start_from: A trained matcher to go on from, which brings its own network and features.
+        test_pairs: Pairs to test on, made from a twentieth of the photos, which are not trained on.
+    """
+
+    data: str | None = None
+    masks: str = "lost"
+    pairs: PairConfig = PairConfig()
+    features: DescriptorConfig = DescriptorConfig()
+    network: NetworkConfig = NetworkConfig()
+    loss: LossConfig = LossConfig()
+    mining: MiningConfig = MiningConfig()
+    steps: int = 200_000
+    start_from: str | None = None
+    test_pairs: int = 200
+    loop: LoopConfig = LoopConfig(batch_size=5, learning_rate=2e-4, warm_up=1000)
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, math.inf, "steps")
+        require_range(self, 0, math.inf, "test_pairs")
+        if self.loss.negatives >= self.loop.batch_size:
+            raise UsageError(f"negatives is {self.loss.negatives}; it must be below batch_size, {self.loop.batch_size}")
+        if self.mining.pool and not 2 <= self.mining.pool < self.pairs.count // self.pairs.uses:
+            raise UsageError(f"pool is {self.mining.pool}; it must be from 2 to below the number of source images")
