@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks import speed
 from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS
+from cbnc_jax.evaluation.overlap import iou
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 from cbnc_jax.io.folders import list_images, subfolder
 from cbnc_jax.io.images import encode, read_photo
@@ -43,7 +44,7 @@ def stage_rates(preset: str, paths: Sequence[Path]) -> list[str]:
     timed(lambda result: encode(result.mask * np.uint8(255)), results, cores)
 
     pairs = zip(cosegmenter(paths[:8]), Cosegmenter(preset, device="cpu")(paths[:8]), strict=True)
-    overlaps = [(np.sum(a.mask & b.mask) + 1) / (np.sum(a.mask | b.mask) + 1) for a, b in pairs]
+    overlaps = [iou(a.mask, b.mask) for a, b in pairs]
     return [f"{preset} on {stages.devices[0].device_kind}", *rates, f"{np.mean(overlaps):.3f}", f"{min(overlaps):.3f}"]
 
 

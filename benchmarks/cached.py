@@ -15,6 +15,7 @@ from cbnc_jax.batch.collection import collect
 from cbnc_jax.coseg.executor import WORKING_PIXELS, sample_first
 from cbnc_jax.coseg.stages import Description
 from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS
+from cbnc_jax.evaluation.overlap import iou
 from cbnc_jax.features.backbone import Attention
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.settings import FeatureConfig
@@ -96,7 +97,7 @@ def mean_jaccard(outcomes: Outcomes) -> float:
 
     def jaccard(example: Example, result: Result) -> float:
         truth = read_binary_mask(example.truth)
-        return np.sum(result.mask & truth) / max(np.sum(result.mask | truth), 1)
+        return iou(result.mask, truth)
 
     return 100 * float(np.mean([np.mean([jaccard(*pair) for pair in pairs]) for pairs in outcomes.values()]))
 

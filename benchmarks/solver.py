@@ -11,6 +11,7 @@ import scipy.linalg
 
 from cbnc_jax import Cosegmenter, CutConfig, biased_cut
 from cbnc_jax.coseg.cut import affinity
+from cbnc_jax.evaluation.overlap import iou
 from cbnc_jax.io.images import read_photo
 
 
@@ -37,7 +38,7 @@ def main() -> None:
         dense += time.perf_counter() - start
         expected = basis @ (basis.T @ degree @ np.ravel(seeds) / (values - config.gamma))
         a, b = vector > vector.mean(), expected > expected.mean()
-        overlaps.append(np.sum(a & b) / np.sum(a | b))
+        overlaps.append(iou(a, b))
     print(
         f"{len(graphs)} graphs: Lanczos {1000 * ours / len(graphs):.1f} ms, eigh {1000 * dense / len(graphs):.1f} ms, "
         f"{dense / ours:.1f}x; mask IoU {np.mean(overlaps):.4f} on average, {min(overlaps):.4f} at worst"

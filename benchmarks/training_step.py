@@ -42,10 +42,11 @@ def pytorch(images: np.ndarray, labels: np.ndarray, mixed: bool) -> float:
     import torch
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    config = ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=CLASSES)
+    config = ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+    config.num_labels = CLASSES
     device = "cuda" if torch.cuda.is_available() else "cpu"
     layout = torch.channels_last if mixed else torch.contiguous_format
-    model = ResNetForImageClassification(config).to(device, memory_format=layout).train()  # type: ignore[call-overload]
+    model = ResNetForImageClassification(config).to(device, memory_format=layout).train()
     optimiser = torch.optim.Adam(model.parameters(), 1e-4)
 
     def step() -> None:

@@ -16,6 +16,7 @@ from .coseg.settings import PRESETS as PRESETS
 from .coseg.settings import CosegConfig as CosegConfig
 from .coseg.settings import CutConfig as CutConfig
 from .coseg.settings import RelevanceConfig as RelevanceConfig
+from .coseg.soft_cut import soft_biased_cut as soft_biased_cut
 from .errors import CbncError as CbncError
 from .features.backbone import Backbone as Backbone
 from .models.vit_weights import load_vit as load_vit

@@ -5,7 +5,10 @@ import pytest
 
 # The shapes named in the pure functions' annotations are checked on every call.
 jaxtyping.install_import_hook(
-    [f"cbnc_jax.{name}" for name in ("linalg", "coseg.cut", "coseg.maps", "coseg.relevance", "refine.crf")],
+    [
+        f"cbnc_jax.{name}"
+        for name in ("linalg", "coseg.cut", "coseg.soft_cut", "coseg.maps", "coseg.relevance", "refine.crf")
+    ],
     "beartype.beartype",
 )
 jax.config.update("jax_numpy_rank_promotion", "raise")

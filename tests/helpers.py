@@ -15,6 +15,11 @@ def iou(a, b):
     return (a & b).sum() / (a | b).sum()
 
 
+def assert_close(ours, theirs, tolerance=1e-4):
+    ours, theirs = np.asarray(ours).ravel(), np.asarray(theirs).ravel()
+    assert np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < tolerance
+
+
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

@@ -13,6 +13,7 @@ from cbnc_jax.batch.settings import ClusterConfig
 from cbnc_jax.cli.options import Parser, add_device_option, read_settings
 from cbnc_jax.errors import CbncError
 from cbnc_jax.features.memory import keep_freed_memory
+from cbnc_jax.io.lists import read_text
 from cbnc_jax.settings import Config
 
 if TYPE_CHECKING:
@@ -35,9 +36,8 @@ def parse(
     if given.config:
         own, shipped = Path(given.config), CONFIGS / Path(given.config).with_suffix(".yaml").name
         is_shipped = not own.exists() and own.parent in (Path(), Path("train/configs")) and shipped.exists()
-        given = parser.parse_args(
-            arguments, namespace=parser.parse_path(shipped if is_shipped else own, defaults=False)
-        )
+        read_text(file := shipped if is_shipped else own)  # Its errors name the cause; the parser's do not.
+        given = parser.parse_args(arguments, namespace=parser.parse_path(file, defaults=False))
     config, given = read_settings(parser, settings, given)
     given.out = Path(given.out or Path("runs") / Path(given.config or name).stem)
     return config, given

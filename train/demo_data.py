@@ -39,7 +39,7 @@ def write_demo_data(folder: OutputFolder) -> None:
 def _photo(radii: Float[np.ndarray, " n"], ground: np.ndarray, rng: np.random.Generator) -> UInt8[np.ndarray, "H W 3"]:
     top, left = rng.integers(len(ground) - _SIDE, size=2)
     pixels = (ground[top : top + _SIDE, left : left + _SIDE, None] * rng.uniform(0.4, 0.7, 3)).astype(np.uint8)
-    colour = rng.permutation([250, rng.integers(120, 220), 40]).tolist()
+    colour = rng.permutation([250, int(rng.integers(120, 220)), 40]).tolist()
     return cv2.fillPoly(pixels, [_outline(radii, 0.005, rng)], colour, cv2.LINE_AA)
 
 

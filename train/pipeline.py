@@ -6,17 +6,16 @@ from typing import Any
 import cv2
 import jax
 import numpy as np
-import tensorflow as tf
 
 from cbnc_jax.features.streams import usable_cores
-
-tf.config.set_visible_devices([], "GPU")  # Or TensorFlow takes the memory that JAX needs.
+from cbnc_jax.io.tfds import load_tensorflow
 
 
 def tf_batches(make_batch: Callable[[int], Any], numbers: range) -> Generator[Any]:
     """`make_batch(number)`, a pytree of NumPy arrays, for each number in order, on every core."""
     if not numbers:
         return
+    tf = load_tensorflow()
     first, structure = jax.tree.flatten(make_batch(numbers[0]))
     failures: list[Exception] = []
 

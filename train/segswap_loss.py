@@ -22,7 +22,7 @@ def matching_loss(config: LossConfig, network: Network, batch: Batch, key: jax.A
     """The paper also swaps the two images at random. Both networks are symmetric, so that would change nothing."""
     pairs, count = batch.pairs, len(batch.pairs.a)
     shifts = range(config.negatives + 1)
-    a, b = [pairs.a for _ in shifts], [jnp.roll(pairs.b, -shift, 0) for shift in shifts]
+    a, b = [jnp.asarray(pairs.a) for _ in shifts], [jnp.roll(pairs.b, -shift, 0) for shift in shifts]
     unrelated = [jnp.all(pairs.photos[:, :1] != jnp.roll(pairs.photos, -shift, 0), 1) for shift in shifts[1:]]
     if batch.hard is not None:
         a, b, unrelated = [*a, batch.hard[0]], [*b, batch.hard[1]], [*unrelated, jnp.ones(count, bool)]

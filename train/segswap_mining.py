@@ -49,7 +49,7 @@ def _train_round(trainer: Trainer, pairs: Pairs, pool: Pool, config: SegSwapTrai
 
     def row(index: int, rng: np.random.Generator) -> Batch:
         first, second = pool.pairs[np.searchsorted(chances, rng.random() * chances[-1], "right")]
-        return Batch(pairs[others[index]], (pool.images[first], pool.images[second]))  # type: ignore[arg-type]
+        return Batch(pairs[others[index]], (pool.images[first], pool.images[second]))
 
     until = min(config.steps, trainer.step + min(mining.steps, int(np.sum(pool.hardness > mining.hard_above))))
     trainer.run(threaded_batches(row, len(others), config.loop, range(trainer.step, until)), until)

@@ -61,7 +61,7 @@ class Pairs:
         for number, photo in enumerate(photos):
             for category in photo.categories:
                 holders[category].append(number)
-        self._holders = sorted(holders.items())  # type: ignore[type-var]
+        self._holders = sorted(holders.items())
         self._unreadable: set[Path] = set()
 
     def __getitem__(self, index: int) -> Pair:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,8 @@ from cbnc_jax.batch.segment import Job, segment_folder
 from cbnc_jax.batch.summaries import RESULTS, Row
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.loading import load_config
-from cbnc_jax.errors import CbncError
+from cbnc_jax.errors import CbncError, ImageError
+from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.images import read_small
 from cbnc_jax.io.lists import numbered_lines
 from cbnc_jax.report import pictures
@@ -44,6 +46,8 @@ class Prepared(NamedTuple):
 def prepare(config: SketchTraining, photos: Collection, base: Path, run: Path, cluster: Cluster) -> Prepared:
     masks = _masks(config, photos, base, run, cluster)
     rows = edge_maps(config, photos, base, run / "edges", masks, cluster)
+    if config.edge_maps != "detect" and set(config.sample.inputs) != {"rbte"}:
+        rows = list(parallel_map(functools.partial(_with_photo, photos.root), rows, usable_cores()))
     labels = {path: label for label, paths in enumerate(photos.groups.values()) for path in paths}
     used = [row for row in rows if row["status"] == "ok"]
     examples = [
@@ -62,9 +66,7 @@ def prepare(config: SketchTraining, photos: Collection, base: Path, run: Path, c
         raise CbncError(f"no photo is left to train on; {run / 'edges' / RESULTS} says why")
     if empty := sorted(set(range(len(photos.groups))) - {example.label for example in examples}):
         log.warning("No photo is left of %s.", ", ".join(list(photos.groups)[label] for label in empty))
-    # A ready-made map's key does not cover its photo.
-    shown = config.edge_maps != "detect" and config.sample.inputs != ("rbte",)
-    keys = [(row["key"], e.label, shown and file_digest(e.photo)) for row, e in zip(used, examples, strict=True)]
+    keys = [(row["key"], example.label) for row, example in zip(used, examples, strict=True)]
     return Prepared(examples, counts, fingerprint(keys))
 
 
@@ -99,6 +101,16 @@ def preview(config: SketchTraining, examples: Sequence[Example]) -> pictures.Pic
         cells = [photo, cv2.merge([255 * mask] * 3), read_small(example.edges, _CELL), *samples]
         columns.append([centred(cell, _CELL) for cell in cells])
     return pictures.sheet(list(zip(*columns, strict=True)), ["photo", "mask", "edges", *kinds])
+
+
+def _with_photo(root: Path, row: Row) -> Row:
+    """A ready-made map says nothing of its photo, which must be readable if the network is to see it."""
+    try:
+        read_small(root / row["path"], 8)
+    except ImageError as error:
+        log.warning("%s", error)
+        return row | {"status": "failed"}
+    return row | {"key": [row["key"], file_digest(root / row["path"])]}
 
 
 def _masks(

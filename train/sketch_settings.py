@@ -60,6 +60,8 @@ class SketchTraining:
     def __post_init__(self) -> None:
         require_range(self, 1e-6, 1e6, "epochs")
         require_range(self, 1, math.inf, "frozen_views")
+        if self.masks.lower() in ("none", "cbnc") and not self.masks.islower():
+            raise UsageError(f"masks is {self.masks}; write it as {self.masks.lower()}, or ./{self.masks} for a folder")
         if not self.photos:
             raise UsageError("photos is empty; list a folder of class folders, a list file, or tfds:NAME")
         if self.edge_maps == "listed" and (self.masks == "cbnc" or set(self.sample.inputs) != {"rbte"}):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cbnc_jax.batch.retrieve import SHOWN, Answer, Hit
+from cbnc_jax.batch.search import SHOWN
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.images import encode, fit_inside, read_photo
 from cbnc_jax.report import pictures
 from cbnc_jax.report.gallery import Card, Section, gallery
-from cbnc_jax.segswap.retrieval import Box
+from cbnc_jax.segswap.retrieval import Answer, Box, Hit
 from cbnc_jax.store.files import json_lines, write_atomically
 from cbnc_jax.store.folder import OutputFolder
 

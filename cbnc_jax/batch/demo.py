@@ -13,21 +13,21 @@ from cbnc_jax.store.folder import OutputFolder
 PICTURE = "demo.png"
 
 
-def run_demo(out: Path, cosegmenter: Cosegmenter) -> float:
-    """Writes the scenes, their masks and the picture. Returns the mean IoU with where the cup was pasted."""
+def run_demo(out: Path, cosegmenter: Cosegmenter) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Writes the scenes, their masks and the picture. Returns each mask, with where the cup was pasted."""
     folder = OutputFolder(out, "a demo")
     with folder.locked():
         scenes = demo_scenes()
         results = cosegmenter([scene.pixels for scene in scenes])
-        files, columns, overlaps = {}, [], []
+        files, columns, pairs = {}, [], []
         for number, (scene, result) in enumerate(zip(scenes, results, strict=True), 1):
             files[f"photos/scene{number}.png"] = encode(scene.pixels)
             files[f"masks/scene{number}.png"] = encode(result.mask * np.uint8(255))
             small = fit_inside(scene.pixels, 168)
             maps = (pictures.heat_map(values, small.shape) for values in (result.relevance, result.coarse))
             columns.append([small, *maps, pictures.overlay(small, result.refined)])
-            overlaps.append(np.sum(result.mask & scene.cup) / np.sum(result.mask | scene.cup))
+            pairs.append((result.mask, scene.cup))
         sheet = pictures.sheet(list(zip(*columns, strict=True)), ["photo", "relevance", "coarse cut", "mask"])
         folder.write_manifest({"preset": cosegmenter.config.preset})
         folder.write("demo", {}, files | {PICTURE: encode(sheet)})
-    return float(np.mean(overlaps))
+    return pairs

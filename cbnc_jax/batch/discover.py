@@ -110,7 +110,10 @@ def _write(folder: OutputFolder, images: Collection, paths: list[str], found: Di
     sections += [
         Section(f"Duplicates {n}", [*map(functools.partial(card, 0), g)]) for n, g in enumerate(found.duplicates, 1)
     ]
-    lists = {CLUSTERS: rows, DUPLICATES: [{"paths": [paths[image] for image in group]} for group in found.duplicates]}
+    lists: dict[str, list] = {
+        CLUSTERS: rows,
+        DUPLICATES: [{"paths": [paths[image] for image in group]} for group in found.duplicates],
+    }
     summary = [f"{len(found.clusters)} details that three or more of {len(paths)} images repeat, the surest first."]
     pages = gallery("Discovery", summary, sections, "An image and its part in the cluster", 1)
     folder.write("/summaries", {}, pages | {name: json_lines(lines) for name, lines in lists.items()})

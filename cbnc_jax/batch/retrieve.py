@@ -1,117 +1,52 @@
-"""Ranks a database of images for each query: a shortlist, re-ranked by the matcher."""
+"""Queries and a database of images to a file of answers, and a page."""
 
 import dataclasses
-import heapq
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
+from cbnc_jax.batch.answers import companion_folder, write_answers
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.descriptors import DescriptorStore
-from cbnc_jax.batch.progress import progress_bar
-from cbnc_jax.errors import CbncError, ImageError
-from cbnc_jax.io.images import read_photo
-from cbnc_jax.segswap.detection import detect, make_template
-from cbnc_jax.segswap.fields import Flow
+from cbnc_jax.batch.progress import report_failures
+from cbnc_jax.batch.search import Search
+from cbnc_jax.io.shortlists import read_shortlists
+from cbnc_jax.report.gallery import FIRST_PAGE
 from cbnc_jax.segswap.matcher import Matcher
-from cbnc_jax.segswap.retrieval import Box, frame_query, inside_image, nearest
+from cbnc_jax.segswap.retrieval import Answer, Query
+from cbnc_jax.segswap.settings import SearchConfig
 
-SHOWN = 5  # Hits of each query on the page.
+log = logging.getLogger(__name__)
 
-
-class Query(NamedTuple):
-    """`name` is how results refer to it."""
-
-    name: str
-    file: Path
-    box: Box | None = None
-
-
-class Hit(NamedTuple):
-    """`path` is relative to the database. Only a query's first few hits keep `flow`, the database image's own."""
-
-    path: str
-    score: float
-    flow: Flow | None = None
-    box: Box | None = None
-    box_score: float | None = None
-
-
-class Answer(NamedTuple):
-    query: Query
-    hits: list[Hit]
-    shortlist: list[str]
-    error: str | None = None
+_CANDIDATES = 50
 
 
 @dataclasses.dataclass(frozen=True)
-class Search:
-    """`shortlists`, by query name, replace the nearest `candidates`. The first `detections` hits of a box get boxes."""
+class Job:
+    """The arguments of `cbnc retrieve`."""
 
-    matcher: Matcher
-    store: DescriptorStore
+    queries: Sequence[Query]
     database: Collection
-    candidates: int = 50
-    detections: int = 10
-    shortlists: Mapping[str, Sequence[str]] | None = None
+    out: Path
+    config: SearchConfig = SearchConfig()
+    shortlist: Path | None = None
+    cache: Path | None = None
 
-    def __call__(self, queries: Sequence[Query]) -> Iterator[Answer]:
-        """A query is never its own answer."""
-        root, store = self.database.root, self.store
-        wanted = self.database.paths if self.shortlists is None else [*itertools.chain(*self.shortlists.values())]
-        store.add([query.file for query in queries] + [root / path for path in wanted])
-        paths = [path for path in dict.fromkeys(wanted) if root / path in store.summaries]
-        if not paths:
-            raise CbncError(f"{root}: no image of the database can be read")
-        summaries = np.stack([store.summaries[root / path] for path in paths])
-        with progress_bar("Re-ranking", len(queries)) as advance:
-            for query in queries:
-                try:
-                    yield self._answer(query, self._shortlist(query, paths, summaries))
-                except ImageError as error:
-                    yield Answer(query, [], [], str(error))
-                advance()
 
-    def _shortlist(self, query: Query, paths: list[str], summaries: np.ndarray) -> list[str]:
-        if query.file in self.store.errors:
-            raise ImageError(self.store.errors[query.file])
-        if self.shortlists is None:
-            listed = [
-                paths[i] for i in nearest(self.store.summaries[query.file][None], summaries, self.candidates + 1)[0]
-            ]
-        else:
-            listed = [p for p in self.shortlists[query.name] if self.database.root / p in self.store.summaries]
-        others = [path for path in listed if not (self.database.root / path).samefile(query.file)]
-        return others[: self.candidates]
-
-    def _answer(self, query: Query, shortlist: list[str]) -> Answer:
-        matcher, root = self.matcher, self.database.root
-        if query.box is None:
-            cells, region = self.store.cells(query.file), None
-        else:
-            pixels = read_photo(query.file).pixels
-            box = inside_image(query.box, pixels.shape)
-            crop, region = frame_query(pixels, box, matcher.describer.grid)
-            cells = matcher.describer([crop])[0].cells
-        weight = matcher.weight(cells, region)
-        results = matcher.compare((cells, self.store.cells(root / path), weight) for path in shortlist)
-        scores, best = [], []  # type: ignore[var-annotated]
-        for rank, result in enumerate(results):
-            # As a share of what the query could score, so that a small box scores like a large one.
-            scores.append(float(result.score) / max(float(weight.mean()), 1e-6))
-            heapq.heappush(best, (scores[-1], -rank, result))
-            if len(best) > max(self.detections, SHOWN):
-                heapq.heappop(best)
-        kept = {-rank: result for _, rank, result in best}
-        order = sorted(range(len(scores)), key=lambda rank: -scores[rank])
-        hits = [Hit(shortlist[rank], scores[rank], kept[rank].back if rank in kept else None) for rank in order]
-        if query.box is not None:
-            template = make_template(matcher.describer, pixels, box)
-            for place, rank in enumerate(order[: self.detections]):
-                target = read_photo(root / shortlist[rank]).pixels
-                found, cosine = detect(matcher.describer, template, target, kept[rank].forth, weight)
-                hits[place] = hits[place]._replace(box=found, box_score=cosine)
-        return Answer(query, hits, shortlist)
+def retrieve_files(job: Job, matcher: Matcher) -> tuple[list[Answer], dict[str, str]]:
+    """Returns the answers, and the error of each image that could not be used."""
+    folder, database = companion_folder(job.out), job.database
+    # A detail says little about its whole image, so a box is looked for everywhere.
+    candidates = job.config.candidates or (len(database) if job.shortlist or job.queries[0].box else _CANDIDATES)
+    names = [query.name for query in job.queries]
+    shortlists = read_shortlists(job.shortlist, names, database.paths, candidates + 1) if job.shortlist else None
+    with folder.locked():
+        folder.write_manifest({"matcher": matcher.config.matcher})
+        store = DescriptorStore(job.cache or folder.root / "features", matcher)
+        search = Search(matcher, store, database, candidates, job.config.detections, shortlists)
+        answers = write_answers(search(job.queries), database.root, job.out, folder)
+    errors = {str(path): error for path, error in store.errors.items()}
+    errors |= {str(answer.query.file): answer.error for answer in answers if answer.error}
+    report_failures(errors)
+    log.info("Wrote %s. See %s", job.out, folder.root / FIRST_PAGE)
+    return answers, errors

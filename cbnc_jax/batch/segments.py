@@ -30,7 +30,7 @@ class Annotated(NamedTuple):
 
 
 def from_masks(photos: Collection, masks: Mapping[str, Path]) -> list[Annotated]:
-    """Each connected part of a mask is a segment. A photo's category is its folder, or itself if there is one folder."""
+    """Each connected part of a mask is a segment. A photo's category is its folder; with one folder, itself."""
 
     def parts(file: Path, category: str, shape: tuple[int, ...]) -> list[tuple[Hashable, Mask]]:
         _, labels = cv2.connectedComponents(resize(read_binary_mask(file).view(np.uint8), shape))

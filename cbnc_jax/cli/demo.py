@@ -15,7 +15,9 @@ def run(arguments: list[str]) -> int:
 
     from cbnc_jax import Cosegmenter
     from cbnc_jax.batch.demo import PICTURE, run_demo
+    from cbnc_jax.evaluation.overlap import iou
 
-    overlap = run_demo(Path(given.out), Cosegmenter(given.preset, device=given.device))
+    pairs = run_demo(Path(given.out), Cosegmenter(given.preset, device=given.device))
+    overlap = sum(iou(*pair) for pair in pairs) / len(pairs)
     print(f"The masks overlap the shared cup at IoU {overlap:.2f}. See {Path(given.out) / PICTURE}")
     return 0

@@ -37,7 +37,7 @@ def biased_cut(
 ) -> Cut:
     """The vector is high on the part of the graph that holds the seeds, and zero if there are none."""
     config = config or CutConfig()
-    matvec, root_degree = _normalised(affinity(features, config, colours))
+    matvec, root_degree = normalised(affinity(features, config, colours))
     start = root_degree * seeds.ravel()
     pairs = _spectrum(matvec, root_degree, start, config.eigenvectors or config.steps, config.steps)
     overlaps = exact_matmul(pairs.vectors, start) * (pairs.values[0] > _NO_STRUCTURE)
@@ -56,7 +56,7 @@ def normalized_cut(
 ) -> Cut:
     """The cut without seeds. As in TokenCut, the object is the side that holds the most extreme patch."""
     config = config or CutConfig()
-    matvec, root_degree = _normalised(affinity(features, config, colours))
+    matvec, root_degree = normalised(affinity(features, config, colours))
     pair = _spectrum(matvec, root_degree, jax.random.normal(jax.random.key(0), root_degree.shape), 1, config.steps)
     vector = pair.vectors[0] / root_degree * (pair.values[0] > _NO_STRUCTURE)
     vector *= jnp.sign(vector[jnp.abs(vector).argmax()])
@@ -86,7 +86,7 @@ def affinity(
     return jnp.where(jnp.eye(len(cosine), dtype=bool), 0, jnp.exp(-distance)) + config.epsilon
 
 
-def _normalised(weights: Float[Array, "t t"]) -> tuple[MatVec, Float[Array, "t"]]:
+def normalised(weights: Float[Array, "t t"]) -> tuple[MatVec, Float[Array, "t"]]:
     """D^-1/2 E D^-1/2, whose eigenpair (1 - lambda, D^1/2 y) solves equation 5, and the diagonal of D^1/2."""
     root_degree = jnp.sqrt(weights.sum(1))
     return lambda vector: exact_matmul(weights, vector / root_degree) / root_degree, root_degree

@@ -12,7 +12,7 @@ from cbnc_jax.errors import UsageError
 from cbnc_jax.evaluation.overlap import box_iou
 from cbnc_jax.evaluation.ranking import average_precision, recalls
 from cbnc_jax.io.lists import read_text
-from cbnc_jax.segswap.retrieval import Box
+from cbnc_jax.segswap.retrieval import Box, Hit
 
 _LEAST_OVERLAP = 0.3
 
@@ -22,12 +22,6 @@ class Detail(NamedTuple):
     file: str
     box: Box
     copies: list[tuple[str, Box]]
-
-
-class Found(NamedTuple):
-    path: str
-    box: Box | None
-    box_score: float | None
 
 
 def read_details(file: Path) -> list[Detail]:
@@ -51,7 +45,7 @@ def read_details(file: Path) -> list[Detail]:
     return details
 
 
-def score_details(details: Sequence[Detail], results: Sequence[Sequence[Found]]) -> dict[str, float]:
+def score_details(details: Sequence[Detail], results: Sequence[Sequence[Hit]]) -> dict[str, float]:
     """Percentages. Average precisions are averaged within each pattern, and then over patterns."""
     rankings, by_pattern = [], collections.defaultdict(list)
     for detail, found in zip(details, results, strict=True):

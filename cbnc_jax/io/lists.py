@@ -30,7 +30,9 @@ def read_list(path: Path) -> Iterator[tuple[Path, str]]:
         if len(fields := line.rsplit(maxsplit=1)) != 2:
             raise UsageError(f"{place}: is not `path label`; separate the two with a space, not a comma")
         image = Path(os.path.normpath(path.resolve().parent / fields[0].replace("\\", "/")))
-        found = next(filter(Path.is_file, (image, *map(image.with_suffix, _OTHER_SUFFIXES))), None)
+        found = next(
+            filter(Path.is_file, (image, *map(image.with_suffix, _OTHER_SUFFIXES if image.name else ()))), None
+        )
         if found is None:
             raise UsageError(f"{place}: {image} does not exist; a line is a path from the list's folder and one word")
         yield found, fields[1]

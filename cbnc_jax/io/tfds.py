@@ -5,6 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 
 from PIL import Image
 
@@ -17,15 +18,23 @@ def is_dataset(images: object) -> bool:
     return isinstance(images, str) and images.startswith(PREFIX)
 
 
+def load_tensorflow() -> ModuleType:
+    """Only when it is needed, since importing it takes seconds."""
+    import tensorflow as tf
+
+    for kind in ("GPU", "TPU"):
+        tf.config.set_visible_devices([], kind)  # Or TensorFlow takes the memory that JAX needs.
+    return tf
+
+
 def tfds_photos(name: str) -> Iterator[tuple[str, bytes]]:
     """Yields `label/split_number.suffix` and the stored bytes, in a repeatable order. `NAME@SPLIT` is one split."""
     name, _, only = name.partition("@")
     try:
-        import tensorflow as tf
+        load_tensorflow()
         import tensorflow_datasets as tfds
     except ImportError as error:
         raise CbncError(f"{PREFIX}{name}: reading TFDS datasets needs the `train` extra") from error
-    tf.config.set_visible_devices([], "GPU")  # Or TensorFlow takes the memory that JAX needs.
     try:
         builder = tfds.builder(name)
     except (tfds.core.DatasetNotFoundError, ValueError) as error:

@@ -8,12 +8,14 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
+from cbnc_jax.models.porting import Model
 
 Padding = tuple[int, int]
 
@@ -72,6 +74,14 @@ def convolve(
         return _correlate(_fold(x, stride), kernel, (before, len(kernel) - 1 - before), dtype)
 
     return native(x, kernel) if dilation > 1 else lax.platform_dependent(x, kernel, cpu=by_products, default=native)
+
+
+def for_inference(model: Model) -> Model:
+    """Rounds each kernel once, in place, to what its products read, and not on every call."""
+    for _, module in nnx.iter_modules(model):
+        if isinstance(module, Conv):
+            module.kernel = nnx.Param(jax.device_put(np.asarray(module.kernel).astype(module.dtype)))
+    return model
 
 
 def max_pool(x: Float[Array, "n H W c"], size: int, stride: int, padding: Padding = (0, 0)) -> Float[Array, "n h w c"]:

@@ -1,6 +1,8 @@
 """The published edge networks on a VGG-16 trunk: HED (Xie and Tu) and BDCN (He et al.)."""
 
+import functools
 import itertools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +23,7 @@ class Trunk(nnx.Module):
 
     def __init__(self, dilated: bool, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.dilated = dilated
-        self.stages = nnx.List()
+        self.stages: nnx.List = nnx.List()
         for stage, (depth, width) in enumerate(zip(DEPTHS, WIDTHS, strict=True)):
             inputs, dilation = [(3, *WIDTHS)[stage], *[width] * (depth - 1)], 2 if dilated and stage == 4 else 1
             self.stages.append(nnx.List([Conv(n, width, 3, dilation=dilation, dtype=dtype, rngs=rngs) for n in inputs]))
@@ -66,7 +68,7 @@ class BDCN(nnx.Module):
         """Edge logits, of RGB from 0 to 1."""
         rising, falling = [], []
         for stage, activations in enumerate(self.trunk(images)):
-            summed = sum(scales(x) for scales, x in zip(self.scales[stage], activations, strict=True))
+            summed = functools.reduce(jnp.add, map(operator.call, self.scales[stage], activations))
             rising.append(self._enlarge(self.rising[stage](summed), stage, images.shape[1:3]))
             falling.append(self._enlarge(self.falling[stage](summed), stage, images.shape[1:3]))
         cascades = [*itertools.accumulate(rising), *list(itertools.accumulate(falling[::-1]))[::-1]]

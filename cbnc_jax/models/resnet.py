@@ -33,7 +33,7 @@ class ResNet(nnx.Module):
     def __init__(self, config: ResNetConfig, dtype: DTypeLike = jnp.float32, *, rngs: nnx.Rngs) -> None:
         self.config = config
         self.stem = NormedConv(3, 64, 7, 2, dtype, rngs)
-        self.stages = nnx.List()
+        self.stages: nnx.List = nnx.List()
         for stage, depth in enumerate(config.depths):
             inputs, outputs = config.widths[stage : stage + 2]
             shapes = [(inputs, outputs, 2 if stage else 1)] + [(outputs, outputs, 1)] * (depth - 1)

@@ -26,9 +26,9 @@ class EdgeDecoder(nnx.Module):
         self.head = Conv(_WIDTHS[0], 4, 1, dtype=dtype, rngs=rngs)
 
     def __call__(self, levels: Sequence[Float[Array, "n _h _w _d"]]) -> Float[Array, "n H W"]:
-        x = None
+        x = jnp.zeros((len(levels[0]), 1, 1, _WIDTHS[-1]))
         for level, side, merge in reversed(list(zip(levels, self.sides, self.merges, strict=True))):
-            x = side(level) if x is None else side(level) + enlarge(x, level.shape[1:3])
+            x = side(level) + enlarge(x, level.shape[1:3])
             x = jax.nn.relu(merge(jax.nn.relu(x)))
         # The finest level has half the resolution, so each of its cells predicts 2 x 2 pixels.
         n, rows, columns, _ = levels[0].shape

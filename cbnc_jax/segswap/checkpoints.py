@@ -55,7 +55,7 @@ def load_matcher(name: str) -> TrainedMatcher:
 def _load_official(path: Path) -> TrainedMatcher:
     """The file holds its backbone too, which `load_resnet` reads."""
     config, features = NetworkConfig(), DescriptorConfig(str(path.resolve()), 480)
-    network = port(lambda: build_matcher(config, features, 1024), read_tensors(path), _official_rules(), str(path))
+    network = port(lambda: build_matcher(config, features, 1024), read_tensors(path), OFFICIAL, str(path))
     return TrainedMatcher(network, config, features, 1024)
 
 
@@ -71,3 +71,6 @@ def _official_rules() -> list[Rule]:
         rules += norm_rules(f"{source}.norm1", f"{target}.attention_norm")
         rules += norm_rules(f"{source}.norm2", f"{target}.mlp_norm")
     return [*rules, Rule(r"backbone\..*", None)]
+
+
+OFFICIAL = _official_rules()

@@ -63,7 +63,7 @@ class Describer:
 
     @functools.cached_property
     def _of_place(self) -> Float[np.ndarray, "k d"]:
-        """A ViT's tokens also say where they lie, which pulls matches to the same place. In noise, they say only that."""
+        """A ViT's tokens also say where they lie, which pulls matches to the same place. Noise shows only that."""
         if isinstance(self._backbone, ResNet):
             return np.zeros((0, self.width), np.float32)
         noise = np.random.default_rng(0).normal(128, 60, (self.config.size, self.config.size, 3))

@@ -3,7 +3,7 @@
 A point is (x, y) from 0 to 1 across its image, and the centre of cell i of n lies at (i + 0.5) / n.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,20 @@ from jaxtyping import Array, Float
 
 
 class Flow(NamedTuple):
-    """For each cell of one image: whether the other image shows it too, and where."""
+    """For each cell of one image: whether the other image shows it too, and where. JAX or NumPy arrays."""
 
-    mask: Float[Array | np.ndarray, "*n h w"]
-    field: Float[Array | np.ndarray, "*n h w 2"]
+    mask: Float[Any, "*n h w"]
+    field: Float[Any, "*n h w 2"]
 
 
 def cell_centres(rows: int, columns: int) -> Float[np.ndarray, "rows columns 2"]:
     axes = ((np.arange(n, dtype=np.float32) + 0.5) / n for n in (columns, rows))
     return np.stack(np.meshgrid(*axes), -1)
+
+
+def in_cells(shape: tuple[int, ...]) -> Float[np.ndarray, "1 1 2"]:
+    """The factor that turns a map of points into cells of a grid of this shape."""
+    return np.array([[shape[1::-1]]], np.float32)
 
 
 def sample(values: Float[Array, "h w *c"], points: Float[Array, "*shape 2"], outside: str = "constant") -> Array:

@@ -9,10 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul
-from cbnc_jax.segswap.fields import Flow, cell_centres, sample
+from cbnc_jax.segswap.fields import Flow, cell_centres, in_cells, sample
 from cbnc_jax.segswap.settings import GeometricConfig
 
 Cosines = Float[Array, "h w H W"]
+
+_NARROW, _BETTER = 0.35, 0.04  # The second reach as a share of the first, and the gain in cosine that it must bring.
+_TAIL = 0.02
+_PEAK_WIDTH = 0.04
 
 
 def cosines(a: Float[Array, "h w d"], b: Float[Array, "H W d"]) -> Cosines:
@@ -24,34 +28,53 @@ def geometric_match(a: Float[Array, "h w d"], b: Float[Array, "H W d"], config: 
     forth, back = cosines(a, b), cosines(b, a)
     nearest = best_cell(forth), best_cell(back)
     flows = _follow(forth, *nearest, config), _follow(back, *nearest[::-1], config)
-    return _agreed(*flows, config), _agreed(*flows[::-1], config)
+    return _agreed(*flows), _agreed(*flows[::-1])
 
 
 def _follow(similarity: Cosines, nearest: Array, returning: Array, config: GeometricConfig) -> Flow:
-    """Distances are in cells."""
-    rows, columns, *other = similarity.shape
-    here, scale = cell_centres(rows, columns) * np.float32([[[columns, rows]]]), np.float32([[other[::-1]]])
+    """Distances are in cells. `nearest` is each cell's best match, and `returning` the other image's."""
+    here = cell_centres(*similarity.shape[:2]) * in_cells(similarity.shape)
     there = nearest + 0.5
     round_trip = returning[nearest[..., 1], nearest[..., 0]] + 0.5 - here
     mutual = _closeness(round_trip, 1.0)
-    trust = mutual * _company(there, mutual) ** 2
-    for tolerance in config.tolerances:
-        fitted = _local_affine(here, there, trust, config.reach * max(1, tolerance / 2))
-        trust = mutual * _closeness(there - fitted, tolerance)
-    support = blur(mutual * _closeness(there - fitted, config.tolerances[-1]), config.reach / 2)
-    for _ in range(config.refinements):
-        there, cosine = best_near(similarity, fitted)
-        # A cell whose best match nearby is as good as its best anywhere has found its place.
-        found = jnp.exp((cosine - similarity.max((2, 3))) / config.temperature) * _closeness(there - fitted, 1.5)
-        fitted = _local_affine(here, there, found * (support + trust), config.reach)
-    evidence = blur(trust * jax.nn.sigmoid((similarity.max((2, 3)) - config.least_cosine) / 0.05), config.reach / 2)
-    return Flow(jax.nn.sigmoid((evidence / config.least_share - 1) * 5), fitted / scale)
+    best, start = similarity.max((2, 3)), mutual * _company(there, mutual) ** 2
+
+    def settle(reach: Array) -> tuple[Array, Array, Array]:
+        def distrust(trust: Array, tolerance: Array) -> tuple[Array, Array]:
+            fitted = _local_affine(here, there, trust, reach * jnp.maximum(1, tolerance / 2))
+            return mutual * _closeness(there - fitted, tolerance), fitted
+
+        trust, fits = jax.lax.scan(distrust, start, jnp.array(config.tolerances, jnp.float32))
+        support = trust + blur(trust, reach / 2)
+
+        def look_again(_: Array, fitted: Array) -> Array:
+            peak, cosine = best_near(similarity, fitted)
+            # A cell whose best match nearby is as good as its best anywhere has found its place.
+            found = jnp.exp((cosine - best) / config.temperature) * _closeness(peak - fitted, 1.5)
+            return _local_affine(here, peak, found * support, reach)
+
+        fitted = jax.lax.fori_loop(0, config.refinements, look_again, fits[-1])
+        evidence = blur(trust * jax.nn.sigmoid((best - config.least_cosine) / 0.05), reach / 2)
+        return fitted, evidence, blur(_cosine_at(similarity, fitted), 1.5)
+
+    # A wide reach is steadier. A narrow one takes over where its matches look better, as where two motions meet.
+    fitted, evidence, cosine = jax.lax.map(settle, config.reach * jnp.array([1, _NARROW]))
+    narrow = cosine[1] > cosine[0] + _BETTER
+    mask = jax.nn.sigmoid((jnp.where(narrow, evidence[1], evidence[0]) / config.least_share - 1) * 5)
+    return Flow(mask, jnp.where(narrow[..., None], fitted[1], fitted[0]) / in_cells(similarity.shape[2:]))
 
 
-def _agreed(flow: Flow, reverse: Flow, config: GeometricConfig) -> Flow:
+def _cosine_at(similarity: Cosines, places: Float[Array, "h w 2"]) -> Float[Array, "h w"]:
+    column, row = jnp.unstack(jnp.floor(places).astype(int), axis=-1)
+    return similarity[
+        (*jnp.indices(row.shape), row.clip(0, similarity.shape[2] - 1), column.clip(0, similarity.shape[3] - 1))
+    ]
+
+
+def _agreed(flow: Flow, reverse: Flow) -> Flow:
     """Keeps the cells that land inside the other image, and that its field sends back."""
     rows, columns = flow.mask.shape
-    gap = (sample(reverse.field, flow.field, "nearest") - cell_centres(rows, columns)) * np.float32([[[columns, rows]]])
+    gap = (sample(reverse.field, flow.field, "nearest") - cell_centres(rows, columns)) * in_cells((rows, columns))
     inside = jnp.all((flow.field >= 0) & (flow.field <= 1), -1)
     either = jnp.maximum(flow.mask, sample(reverse.mask, flow.field))
     return Flow(either * inside * _closeness(gap, 2.0), flow.field)
@@ -78,14 +101,14 @@ def _company(there: Float[Array, "h w 2"], weight: Float[Array, "h w"], radius: 
     return jnp.mean(near * others[..., 2], 0)
 
 
-def _local_affine(here: Array, there: Array, weight: Float[Array, "h w"], reach: float) -> Float[Array, "h w 2"]:
+def _local_affine(here: Array, there: Array, weight: Float[Array, "h w"], reach: Array) -> Float[Array, "h w 2"]:
     """Moving least squares. The window has a long tail, so a cell with no trusted match near it follows far ones."""
     centre = here.mean((0, 1), keepdims=True)
     x, y, u, v = (*jnp.moveaxis(here - centre, -1, 0), *jnp.moveaxis(there - centre, -1, 0))
     terms = (weight + 1e-9)[None] * jnp.stack(
         [jnp.ones_like(x), x, y, u, v, x * x, x * y, y * y, x * u, y * u, x * v, y * v]
     )
-    sums = blur(terms, reach) + 0.02 * blur(terms, 3 * reach) + 1e-4 * terms.mean((1, 2), keepdims=True)
+    sums = blur(terms, reach) + _TAIL * blur(terms, 3 * reach) + _TAIL**2 / 4 * terms.mean((1, 2), keepdims=True)
     mx, my, mu, mv, xx, xy, yy, xu, yu, xv, yv = sums[1:] / sums[:1]
     xx, xy, yy = xx - mx * mx + 0.05, xy - mx * my, yy - my * my + 0.05
     # The cell's offset from the window's mean, through the inverse of the window's covariance.
@@ -102,16 +125,19 @@ def best_near(similarity: Cosines, guess: Float[Array, "h w 2"]) -> tuple[Float[
     inside = jnp.all((cells >= 0) & (cells < np.array([[[[other_columns, other_rows]]]])), -1)
     index = jnp.where(inside, cells[..., 1] * other_columns + cells[..., 0], 0)
     values = jnp.where(inside, jnp.take_along_axis(similarity.reshape(rows, columns, -1), index, -1), -1)
-    return jnp.sum(jax.nn.softmax(values / 0.04)[..., None] * (cells + 0.5), 2), values.max(-1)
+    peak, top = values.max(-1, keepdims=True), jnp.take_along_axis(cells, values.argmax(-1)[..., None, None], 2)
+    # Only the cells next to the highest, or a wide plateau would pull the peak towards the middle of the window.
+    weights = jnp.exp((values - peak) / _PEAK_WIDTH) * (jnp.abs(cells - top).max(-1) <= 1)
+    return jnp.sum(weights[..., None] * (cells + 0.5), 2) / weights.sum(-1, keepdims=True), peak[..., 0]
 
 
-def _closeness(offsets: Float[Array, "h w 2"], scale: float) -> Float[Array, "h w"]:
+def _closeness(offsets: Float[Array, "h w 2"], scale: float | Array) -> Float[Array, "h w"]:
     return jnp.exp(-jnp.square(offsets).sum(-1) / (2 * scale**2))
 
 
-def blur(maps: Float[Array, "*c h w"], sigma: float) -> Float[Array, "*c h w"]:
-    def weights(size: int) -> np.ndarray:
-        bell = np.exp(-0.5 * (np.subtract.outer(*[np.arange(size, dtype=np.float32)] * 2) / sigma) ** 2)
-        return np.where(bell > 1e-6, bell, 0) / bell.sum(1, keepdims=True)
+def blur(maps: Float[Array, "*c h w"], sigma: float | Array) -> Float[Array, "*c h w"]:
+    def weights(size: int) -> Array:
+        bell = jnp.exp(-0.5 * jnp.square(np.subtract.outer(*[np.arange(size, dtype=np.float32)] * 2) / sigma))
+        return jnp.where(bell > 1e-6, bell, 0) / bell.sum(1, keepdims=True)
 
     return jnp.einsum("ya,...ab,xb->...yx", weights(maps.shape[-2]), maps, weights(maps.shape[-1]), precision="highest")

@@ -44,8 +44,8 @@ def correspondence_graph(flows: Flows, pairs: list[tuple[int, int]], config: Dis
             count += len(matches.masks)
             images.append(np.tile(list(matches.ends), (len(matches.masks), 1)))
             points.append(np.stack(list(matches.ends.values()), 1))
-            for image, other in (pair, pair[::-1]):
-                by_image[image].append((other, matches))
+            for image, partner in (pair, pair[::-1]):
+                by_image[image].append((partner, matches))
 
     rows, columns, values = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
     for shared, partners in by_image.items():

@@ -2,16 +2,15 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from cbnc_jax.segswap.fields import Flow, cell_centres, sample, transported
+from cbnc_jax.segswap.fields import Flow, cell_centres, in_cells, sample, transported
 from cbnc_jax.segswap.geometric import Cosines, best_cell, best_near, blur
 from cbnc_jax.segswap.settings import GeometricConfig
 
 # Trained weights depend on these values, so they do not follow the defaults.
 GUIDE = GeometricConfig(
-    reach=1.8, tolerances=(3.0, 1.5, 1.0), refinements=1, temperature=0.05, least_cosine=0.35, least_share=0.15
+    reach=2.5, tolerances=(3.0, 1.5, 1.0), refinements=1, temperature=0.05, least_cosine=0.35, least_share=0.15
 )
 _EVIDENCE, _BLURS = 8, (1.0, 2.5)
 HINTS = _EVIDENCE * (1 + len(_BLURS)) + 4
@@ -19,7 +18,7 @@ HINTS = _EVIDENCE * (1 + len(_BLURS)) + 4
 
 def hints(similarity: Cosines, here: Flow, there: Flow) -> Float[Array, "h w hints"]:
     """How good and how consistent the cell's matches are, the same for the cells round it, and where they point."""
-    cells = np.float32([[similarity.shape[:1:-1]]])
+    cells = in_cells(similarity.shape[2:])
     peak, cosine = best_near(similarity, here.field * cells)
     best = similarity.max((2, 3))
     returned = sample(there.field, here.field, "nearest") - cell_centres(*best.shape)

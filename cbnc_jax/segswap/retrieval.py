@@ -1,17 +1,43 @@
-"""The steps of a search: a shortlist by global descriptor, and the part of a query that counts."""
+"""The parts of a search: its queries and answers, a shortlist by global descriptor, and a query's crop."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from cbnc_jax.errors import ImageError
-from cbnc_jax.segswap.fields import cell_centres
+from cbnc_jax.segswap.fields import Flow, cell_centres
 
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
 _CONTEXT = 10  # The paper shows a 64-pixel box in a 640-pixel crop.
 _QUERIES_AT_ONCE = 256
+
+
+class Query(NamedTuple):
+    """`name` is how results refer to it."""
+
+    name: str
+    file: Path
+    box: Box | None = None
+
+
+class Hit(NamedTuple):
+    """`path` is relative to the database. Only a query's first few hits keep `flow`, the database image's own."""
+
+    path: str
+    score: float
+    flow: Flow | None = None
+    box: Box | None = None
+    box_score: float | None = None
+
+
+class Answer(NamedTuple):
+    query: Query
+    hits: list[Hit]
+    shortlist: list[str]
+    error: str | None = None
 
 
 class Framed(NamedTuple):

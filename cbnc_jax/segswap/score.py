@@ -1,10 +1,9 @@
 """SegSwap's equation 3: how much of a query the target repeats."""
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from cbnc_jax.segswap.fields import Flow, sample, transported
+from cbnc_jax.segswap.fields import Flow, in_cells, sample, transported
 from cbnc_jax.segswap.settings import ScoreConfig
 
 
@@ -19,7 +18,7 @@ def pair_score(
     """The sum over cells of both masks times the cosine, over the number of cells. A target cell counts once."""
     rows, columns, _ = target.shape
     column, row = jnp.unstack(
-        jnp.round(jnp.clip(forth.field, 0, 1) * np.float32([[[columns - 1, rows - 1]]])).astype(int), axis=-1
+        jnp.round(jnp.clip(forth.field, 0, 1) * (in_cells(target.shape) - 1)).astype(int), axis=-1
     )
     terms = weight
     if config.masks:

@@ -43,7 +43,7 @@ class GeometricConfig:
         least_share: The share of trusted matches round a cell at which its mask is one half.
     """
 
-    reach: float = 3.5
+    reach: float = 4.0
     tolerances: tuple[float, ...] = (4.0, 2.0, 1.2, 1.2)
     refinements: int = 2
     temperature: float = 0.05
@@ -113,6 +113,23 @@ class MatchConfig:
     features: DescriptorConfig = DescriptorConfig()
     geometric: GeometricConfig = GeometricConfig()
     score: ScoreConfig = ScoreConfig()
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchConfig:
+    """Retrieval.
+
+    Args:
+        candidates: How many images to re-rank for each query; null is 50, or all with a box or a shortlist.
+        detections: With a box, find it in this many of the best matches.
+    """
+
+    candidates: int | None = None
+    detections: int = 10
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, math.inf, "candidates")
+        require_range(self, 0, math.inf, "detections")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A training pair: segments of one image pasted into another, with the exact masks and correspondences."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -85,11 +86,14 @@ def paste(
 
 def _two_boxes(rng: np.random.Generator) -> list[Box]:
     """Two halves or two quarters, in either order: 16 layouts."""
-    spans = {0: (0.0, 0.5 - _GAP), 1: (0.5 + _GAP, 1.0), None: (0.0, 1.0)}
-    halves = [[(0, None), (1, None)], [(None, 0), (None, 1)]]
-    quarters = [(x, y) for x in (0, 1) for y in (0, 1)]
-    layouts = halves + [[a, b] for a in quarters for b in quarters if a < b]
-    boxes = [(spans[x][0], spans[y][0], spans[x][1], spans[y][1]) for x, y in layouts[rng.integers(len(layouts))]]
+    first, second, whole = (0.0, 0.5 - _GAP), (0.5 + _GAP, 1.0), (0.0, 1.0)
+    quarters = itertools.product((first, second), repeat=2)
+    layouts = [
+        ((first, whole), (second, whole)),
+        ((whole, first), (whole, second)),
+        *itertools.combinations(quarters, 2),
+    ]
+    boxes = [(x[0], y[0], x[1], y[1]) for x, y in layouts[rng.integers(len(layouts))]]
     return boxes[:: rng.choice([-1, 1])]
 
 

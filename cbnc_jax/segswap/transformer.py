@@ -45,7 +45,7 @@ class CrossImageTransformer(nnx.Module):
             streams = [x + self.guide(hint.reshape(len(x), -1)) for x, hint in zip(streams, told, strict=True)]
         for kind, layer in zip(self.config.layers, self.layers, strict=True):
             if kind in self.config.positions:
-                streams = [x + 0.1 * positions(*shape, x.shape[-1]) for x, shape in zip(streams, shapes, strict=True)]
+                streams = [x + 0.1 * positions(shape, x.shape[-1]) for x, shape in zip(streams, shapes, strict=True)]
             sources = (0, 1) if kind == "self" else (1, 0)
             streams = [layer(x, streams[i], seen[i], rngs) for x, i in zip(streams, sources, strict=True)]
         first, second = (
@@ -78,13 +78,14 @@ class EncoderLayer(nnx.Module):
         return self.mlp_norm(x + dropout(self.contract(dropout(jax.nn.relu(self.expand(x))))))
 
 
-def positions(rows: int, columns: int, width: int) -> Float[np.ndarray, "cells width"]:
+def positions(shape: tuple[int, ...], width: int) -> Float[np.ndarray, "cells width"]:
     """Sines and cosines: of y in the first half of the channels, and of x in the second, as in the official code."""
 
     def along(size: int) -> np.ndarray:
         angles = np.outer(2 * np.pi * np.arange(1, size + 1) / (size + 1e-6), 10000 ** (-np.arange(0, 1, 4 / width)))
         return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(size, -1)
 
+    rows, columns = shape
     return np.hstack([np.repeat(along(rows), columns, 0), np.tile(along(columns), (rows, 1))]).astype(np.float32)
 
 

@@ -29,7 +29,7 @@ class Warp(NamedTuple):
 
 def read_at(image: np.ndarray, points: Points, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
     pixels = (points * image.shape[1::-1] - 0.5).astype(np.float32)
-    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=border)  # type: ignore[call-overload]
+    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=border)
 
 
 def affine(matrix: Float[np.ndarray, "2 3"]) -> Warp:

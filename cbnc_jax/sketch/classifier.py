@@ -14,10 +14,11 @@ from cbnc_jax.errors import ImageError, UsageError
 from cbnc_jax.features.devices import BatchProgram, batch_size_for, keep_compilations_on_disk, local_devices
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 from cbnc_jax.io.images import ImageSource, several
+from cbnc_jax.models.conv import for_inference
 from cbnc_jax.sketch.ink import Ink, read_ink
 from cbnc_jax.sketch.network import SketchNetwork, load_classifier
 from cbnc_jax.sketch.rbte import Strokes
-from cbnc_jax.sketch.views import render, scaled_views, single_view
+from cbnc_jax.sketch.views import SCALES, render, scaled_views, single_view
 
 Status = Literal["ok", "blank", "failed"]
 
@@ -67,7 +68,9 @@ class SketchClassifier:
             )
         self._columns = [known.index(name) for name in self.classes]
         self._views = scaled_views if multi_scale else lambda ink, size: [single_view(ink, size)]
-        self.program = BatchProgram(SketchNetwork.__call__, self.network, devices, batch_size_for(devices))
+        self.program = BatchProgram(
+            SketchNetwork.__call__, for_inference(self.network), devices, len(SCALES) * batch_size_for(devices)
+        )
 
     def __call__(self, sketches: Iterable[ImageSource]) -> list[Prediction]:
         return list(self.stream(sketches))

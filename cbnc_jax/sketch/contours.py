@@ -23,7 +23,7 @@ def region_edges(pixels: Pixels) -> EdgeMap:
     sample = colours[::8, ::8].reshape(-1, 3)
     _, _, tones = cv2.kmeans(
         sample, min(_TONES, len(sample)), None, (cv2.TERM_CRITERIA_MAX_ITER, 8, 0), 1, cv2.KMEANS_PP_CENTERS
-    )  # type: ignore[call-overload]
+    )
     nearest = (colours.reshape(-1, 3) @ tones.T - np.square(tones).sum(1) / 2).argmax(1).astype(np.uint8)
     poster = tones.take(cv2.medianBlur(nearest.reshape(pixels.shape[:2]), 5), axis=0)
     return _saturated(np.sqrt(_slope(poster, 1.2) * _slope(colours, 2.0)), half=2.5)
@@ -37,13 +37,13 @@ def line_edges(pixels: Pixels) -> EdgeMap:
 
 
 def _lab(pixels: Pixels) -> Float[np.ndarray, "H W 3"]:
-    return cv2.multiply(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab), (100 / 255, 1, 1, 0), dtype=cv2.CV_32F)  # type: ignore[call-overload]
+    return cv2.multiply(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab), (100 / 255, 1, 1, 0), dtype=cv2.CV_32F)
 
 
 def _slope(colours: Float[np.ndarray, "H W 3"], sigma: float) -> EdgeMap:
     smooth = cv2.GaussianBlur(colours, (0, 0), sigma)
     squares = sum(np.square(cv2.Sobel(smooth, -1, *order, scale=1 / 8)) for order in ((1, 0), (0, 1)))
-    return np.sqrt(cv2.transform(squares, np.ones((1, 3))))  # type: ignore[call-overload]
+    return np.sqrt(cv2.transform(squares, np.ones((1, 3))))
 
 
 def _saturated(strength: EdgeMap, half: float) -> EdgeMap:

@@ -15,6 +15,7 @@ from cbnc_jax.features.devices import BatchProgram, batch_size_for
 from cbnc_jax.features.settings import RESNET_18
 from cbnc_jax.io.images import resize
 from cbnc_jax.models import side_outputs
+from cbnc_jax.models.conv import for_inference
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
 from cbnc_jax.models.resnet_weights import load_resnet
 from cbnc_jax.models.weights_file import read_weights, shipped
@@ -23,7 +24,11 @@ from cbnc_jax.sketch.settings import EdgeConfig
 
 Edges = UInt8[np.ndarray, "H W 3"]
 
-_WEIGHTLESS = {"gradient": contours.gradient_edges, "regions": contours.region_edges, "lines": contours.line_edges}
+_WEIGHTLESS: dict[str, Callable] = {
+    "gradient": contours.gradient_edges,
+    "regions": contours.region_edges,
+    "lines": contours.line_edges,
+}
 # An outline lies on the mask's edge, and is a few pixels wide. As a share of the longer side:
 _MARGIN = 4 / 256
 
@@ -32,8 +37,11 @@ class EdgeDetector:
     def __init__(self, config: EdgeConfig, devices: Sequence[jax.Device]) -> None:
         self.config = config
         files = weight_files(config)
-        networks = {name: _load(name, files[name], jnp.dtype(config.precision)) for name in files.keys() - {"forests"}}
-        self._on_host: dict[str, Callable] = {name: _WEIGHTLESS[name] for name in _WEIGHTLESS.keys() & config.detectors}
+        networks = {
+            name: for_inference(_load(name, files[name], jnp.dtype(config.precision)))
+            for name in files.keys() - {"forests"}
+        }
+        self._on_host = {name: f for name, f in _WEIGHTLESS.items() if name in config.detectors}
         if "forests" in files:
             self._on_host["forests"] = _forests(files["forests"])
         self.batch_size = batch_size_for(devices)

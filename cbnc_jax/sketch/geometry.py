@@ -54,5 +54,5 @@ def random_box(shape: tuple[int, ...], smallest: float, rng: np.random.Generator
 
 def bounding_box(pixels: np.ndarray) -> tuple[slice, slice]:
     """Of all that is not zero; of everything, if all is."""
-    left, top, width, height = cv2.boundingRect(np.atleast_3d(pixels).any(-1).view(np.uint8))
+    left, top, width, height = cv2.boundingRect(np.uint8(np.atleast_3d(pixels).any(-1)))
     return (slice(top, top + height), slice(left, left + width)) if width else (slice(None), slice(None))

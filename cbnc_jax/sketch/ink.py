@@ -22,30 +22,41 @@ def read_ink(source: ImageSource) -> Ink | None:
 
 
 def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
-    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    paper = np.median(rim, axis=0).astype(np.uint8)
-    ink = _strongest(cv2.absdiff(pixels, (*paper.tolist(), 0)))  # type: ignore[call-overload]
-    if np.mean(ink <= 2) < 0.5:  # No one colour covers half of it, so the paper is unevenly lit.
+    paper = np.median(pixels[::3, ::3], axis=(0, 1)).astype(np.uint8)
+    ink = _strongest(cv2.absdiff(pixels, (*paper.tolist(), 0)))
+    if not _is_digital(ink):
         ink = _photographed_ink(pixels)
     if ink.max() < _FAINTEST:
         return None
     return cv2.convertScaleAbs(ink, alpha=255 / ink.max())
 
 
+def _is_digital(ink: Ink) -> bool:
+    """One colour covers half of it, and no table lies round that: the rim is bare too, or else solid ink."""
+    rim = np.concatenate([ink[0], ink[-1], ink[:, 0], ink[:, -1]])
+    return bool(np.mean(ink <= 2) >= 0.5 and np.mean((rim <= 2) | (rim >= 250)) >= 0.5)
+
+
 def _photographed_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink:
-    small = fit_inside(pixels, _SMALL)
-    # Strokes are the rare, large departures from the local median: chalk lies above it, and pen below.
-    is_chalk = np.mean((small.astype(np.float32) - cv2.medianBlur(small, 15)) ** 3) > 0
-    pixels = cv2.GaussianBlur(~pixels if is_chalk else pixels, (3, 3), 0)
+    pixels = cv2.GaussianBlur(~pixels if _is_chalk(pixels) else pixels, (3, 3), 0)
     # A closing wipes out the strokes, and leaves shadows and the paper's edge where they are.
     reach = max(pixels.shape[:2]) // 16 | 1
-    paper = cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))
-    ink = _strongest(cv2.divide(cv2.subtract(paper, pixels), cv2.max(paper, (64,) * 4), scale=255))  # type: ignore[call-overload]
+    padded = cv2.copyMakeBorder(pixels, *[reach] * 4, cv2.BORDER_REPLICATE)
+    paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))[reach:-reach, reach:-reach]
+    ink = _strongest(cv2.divide(cv2.subtract(paper, pixels), cv2.max(paper, (64,) * 4), scale=255))
     page = _page(paper)
     grain = np.percentile(ink[page], 75)
-    ink = cv2.subtract(ink, 2 * float(grain)) * page  # type: ignore[call-overload]
+    ink = cv2.subtract(ink, 2 * float(grain)) * page
     marks = remove_specks(ink > max(_FAINTEST, ink.max() // 4), smallest=reach)
     return ink * cv2.dilate(marks.view(np.uint8), np.ones((3, 3), np.uint8)) * (marks.sum() >= reach)
+
+
+def _is_chalk(pixels: UInt8[np.ndarray, "H W 3"]) -> bool:
+    """Strokes are the rare, large departures from the local median: chalk lies above it, and pen below."""
+    small = fit_inside(pixels, 3 * _SMALL)
+    ground = cv2.medianBlur(small, 25)
+    page = _page(ground)
+    return bool(np.median(small[page]) < 140 and np.mean((small.astype(np.float32) - ground)[page] ** 3) > 0)
 
 
 def _page(paper: UInt8[np.ndarray, "H W 3"]) -> Bool[np.ndarray, "H W"]:

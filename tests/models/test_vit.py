@@ -16,6 +16,7 @@ from cbnc_jax.features.settings import DINO_S16, DINOV2_SMALL, IMAGENET_S16
 from cbnc_jax.io.images import resize
 from cbnc_jax.models import hub
 from cbnc_jax.models.vit_weights import load_vit
+from tests.helpers import assert_close
 
 run = jax.jit(lambda vit, images: vit(images))
 
@@ -26,11 +27,6 @@ def astronaut(height, width):
 
 def normalised(images, mean, std):
     return torch.tensor((images - np.float32(mean)) / np.float32(std)).permute(0, 3, 1, 2)
-
-
-def assert_close(ours, theirs, tolerance=1e-4):
-    ours, theirs = np.asarray(ours).ravel(), np.asarray(theirs).ravel()
-    assert np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < tolerance
 
 
 @torch.no_grad()

@@ -9,5 +9,5 @@ network:
   dropout: 0
   guided: true
 loss: {negatives: 1, hide: 0, field_weight: 4}
-steps: 1500
+steps: 1400
 loop: {batch_size: 8, learning_rate: 1.5e-3, schedule: cosine, warm_up: 50, weight_decay: 0.05}

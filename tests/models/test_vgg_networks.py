@@ -1,0 +1,116 @@
+"""HED, BDCN and AdaIN, from random files in the published layouts, against PyTorch."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+from skimage import data
+from torch import nn
+from torch.nn import functional
+
+from cbnc_jax.errors import CbncError
+from cbnc_jax.io.images import resize
+from cbnc_jax.models.adain import load_adain
+from cbnc_jax.models.hed_weights import load_bdcn, load_hed
+from cbnc_jax.segswap.restyle import adain_restyle
+from cbnc_jax.sketch.detectors import EdgeDetector
+from cbnc_jax.sketch.settings import EdgeConfig
+from tests.helpers import assert_close
+from tests.models.oracles import channels_first, channels_last, conv, random_conv
+
+PIXELS = resize(data.astronaut(), (48, 48))
+IMAGES = resize(data.astronaut(), (50, 67))[None] / np.float32(255)
+STAGES = [(3, 64, 2), (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)]
+HED_LAYERS = {"One": (0, 2), "Two": (1, 3), "Thr": (1, 3, 5), "Fou": (1, 3, 5), "Fiv": (1, 3, 5)}
+run = jax.jit(lambda model, *inputs: model(*inputs))
+
+
+def caffe(images):
+    return channels_first(255 * images[..., ::-1] - np.array([104.00699, 116.66877, 122.67892]))
+
+
+def hed(weights, images):
+    x, sides = caffe(images), []
+    for name, layers in HED_LAYERS.items():
+        x = x if name == "One" else functional.max_pool2d(x, 2)
+        for layer in layers:
+            x = conv(weights, f"moduleVgg{name}.{layer}", x, padding=1).relu()
+        sides.append(functional.interpolate(conv(weights, f"moduleScore{name}", x), images.shape[1:3], mode="bilinear"))
+    return conv(weights, "moduleCombine.0", torch.cat(sides, 1))[:, 0]
+
+
+def test_hed(tmp_path):
+    torch.manual_seed(0)
+    weights = random_conv("moduleCombine.0", 5, 1, 1, gain=0.01)
+    for (name, layers), (inputs, width, _) in zip(HED_LAYERS.items(), STAGES, strict=True):
+        weights |= random_conv(f"moduleScore{name}", width, 1, 1)
+        for layer in layers:
+            weights |= random_conv(f"moduleVgg{name}.{layer}", inputs if layer < 2 else width, width, 3)
+    torch.save(weights, file := tmp_path / "network-bsds500.pytorch")
+    assert_close(run(load_hed(file), IMAGES), hed(weights, IMAGES))
+
+    config = EdgeConfig(("gradient", "hed", "lines"), 48, hed=str(file), precision="float32")
+    (edges,) = EdgeDetector(config, jax.devices())([PIXELS])
+    np.testing.assert_allclose(edges[..., 1], 255 * hed(weights, PIXELS[None] / 255)[0].sigmoid(), atol=0.6)
+    with pytest.raises(CbncError, match=r"surplus moduleCombine.*missing fuse"):
+        load_bdcn(file)
+
+
+def test_bdcn(tmp_path):
+    torch.manual_seed(0)
+    weights = random_conv("fuse", 10, 1, 1)
+    enlargers = [None, ("2", 2, 1), ("4", 4, 2), ("8", 8, 4), ("8_5", 8, 0)]
+    x, rising, falling = caffe(IMAGES), [], []
+    for s, (inputs, width, depth) in enumerate(STAGES, 1):
+        x = x if s == 1 else functional.max_pool2d(x, 2, 1 if s == 5 else 2, ceil_mode=True)
+        summed, dilation = 0, 2 if s == 5 else 1
+        for i in range(1, depth + 1):
+            trunk, block, down = f"features.conv{s}_{i}", f"msblock{s}_{i}.conv", f"conv{s}_{i}_down"
+            weights |= random_conv(trunk, inputs if i == 1 else width, width, 3)
+            weights |= random_conv(block, width, 32, 3) | random_conv(down, 32, 21, 1)
+            x = conv(weights, trunk, x, padding=dilation, dilation=dilation).relu()
+            total = narrow = conv(weights, block, x, padding=1).relu()
+            for n in (1, 2, 3):
+                weights |= random_conv(f"{block}{n}", 32, 32, 3)
+                total = total + conv(weights, f"{block}{n}", narrow, padding=4 * n, dilation=4 * n).relu()
+            summed = summed + conv(weights, down, total)
+        for name, maps in ((f"score_dsn{s}", rising), (f"score_dsn{s}_1", falling)):
+            weights |= random_conv(name, 21, 1, 1)
+            score = conv(weights, name, summed)
+            if s > 1:
+                suffix, stride, offset = enlargers[s - 1]
+                kernel = weights.setdefault(f"upsample_{suffix}.weight", torch.randn(1, 1, 2 * stride, 2 * stride))
+                score = functional.conv_transpose2d(score, kernel, stride=stride)[..., offset:, offset:]
+            maps.append(score[..., :50, :67])
+    cascades = [sum(rising[: s + 1]) for s in range(5)] + [sum(falling[s:]) for s in range(5)]
+    torch.save(weights, tmp_path / "bdcn.pth")
+    assert_close(run(load_bdcn(tmp_path / "bdcn.pth"), IMAGES), conv(weights, "fuse", torch.cat(cascades, 1)))
+
+
+@torch.no_grad()
+def test_adain(tmp_path):
+    def stack(inputs, *steps):
+        layers = []
+        for step in steps:
+            if isinstance(step, int):
+                layers += [nn.ReflectionPad2d(1), nn.Conv2d(inputs, inputs := step, 3), nn.ReLU()]
+                nn.init.kaiming_normal_(layers[-2].weight)
+            else:
+                layers.append(step)
+        return layers
+
+    torch.manual_seed(0)
+    down, up = nn.MaxPool2d(2, ceil_mode=True), nn.Upsample(scale_factor=2)
+    vgg = stack(3, nn.Conv2d(3, 3, 1), 64, 64, down, 128, 128, down, *[256] * 4, down, 512, 512, 512)
+    decoder = nn.Sequential(*stack(512, 256, up, 256, 256, 256, 128, up, 128, 64, up, 64, 3)[:-1])
+    torch.save(nn.Sequential(*vgg).state_dict(), tmp_path / "vgg_normalised.pth")
+    torch.save(decoder.state_dict(), tmp_path / "decoder.pth")
+    images = PIXELS[None] / np.float32(255), IMAGES
+    content, style = (nn.Sequential(*vgg[:31])(channels_first(x)) for x in images)
+    (variance, mean), (new_variance, new_mean) = (torch.var_mean(x, (2, 3), keepdim=True) for x in (content, style))
+    styled = (content - mean) * ((new_variance + 1e-5) / (variance + 1e-5)).sqrt() + new_mean
+    theirs = decoder(0.7 * styled + 0.3 * content).clamp(0, 1)
+    assert 0.02 < theirs.mean() < 0.98
+    assert_close(run(load_adain(tmp_path), *images, np.float32(0.7)), channels_last(theirs), 1e-3)
+    restyled = adain_restyle(tmp_path)(PIXELS, data.coffee(), np.random.default_rng(0))
+    assert (restyled.shape, restyled.dtype) == (PIXELS.shape, np.uint8)

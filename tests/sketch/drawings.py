@@ -1,0 +1,56 @@
+"""One drawing, in the forms in which people have it."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from cbnc_jax.io.images import encode
+
+HOUSE = np.array([(25, 80), (25, 45), (50, 20), (75, 45), (75, 80), (25, 80), (75, 45), (25, 45)]) / 100
+
+
+def strokes(side=300, width=2, outline=HOUSE):
+    points = np.rint(outline * side).astype(np.int32)
+    return cv2.polylines(np.zeros((side, side), np.uint8), [points], False, 255, width, cv2.LINE_AA)
+
+
+def transparent(ink, colour):
+    return Image.fromarray(np.dstack([np.full((*ink.shape, 3), colour, np.uint8), ink]))
+
+
+def coloured(ink, pen, paper):
+    return np.rint(paper + ink[..., None] / 255 * np.subtract(pen, paper)).astype(np.uint8)
+
+
+def photographed(ink, table=None, shadow=False, pen=(60, 60, 110), paper=(225, 215, 190)):
+    """Unevenly lit, grainy and compressed; perhaps a little askew on a table, or under the phone's shadow."""
+    side, rng = len(ink), np.random.default_rng(0)
+    pixels = coloured(ink, pen, paper)
+    if table is not None:
+        wood = table + 14 * np.sin(np.arange(side) / 3)[:, None, None] + np.zeros_like(pixels)
+        turn = cv2.getRotationMatrix2D((side / 2, side / 2), 1, 0.8)
+        pixels = cv2.warpAffine(pixels, turn, (side, side), wood.astype(np.uint8), borderMode=cv2.BORDER_TRANSPARENT)
+    y, x = np.indices((side, side)) / side
+    light = (1 - 0.35 * x - 0.15 * y) * (1 - 0.4 * shadow / (1 + np.exp(-80 * (x + y - 1.2))))
+    return encode((pixels * light[..., None] + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8), ".jpg")
+
+
+def forms(outline=HOUSE):
+    def drawn(side=300, width=2):
+        return strokes(side, width, outline)
+
+    return {
+        "dark on light": ~drawn(),
+        "light on dark": drawn(),
+        "thick": ~drawn(width=8),
+        "a hairline on a large page": ~drawn(3000, 1),
+        "faint pencil": coloured(drawn(), (205, 205, 205), (255, 255, 255)),
+        "red pen": coloured(drawn(), (255, 0, 0), (255, 255, 255)),
+        "yellow on blue": coloured(drawn(), (255, 255, 0), (20, 40, 160)),
+        "black on transparent": transparent(drawn(), 0),
+        "white on transparent": transparent(drawn(), 255),
+        "photographed": photographed(drawn(1400, 5)),
+        "photographed in shadow": photographed(drawn(900, 4), shadow=True),
+        "photographed on a table": photographed(drawn(900, 4), table=np.array([110, 70, 40])),
+        "chalk": photographed(drawn(900, 6), pen=(235, 235, 235), paper=(40, 70, 55)),
+    }

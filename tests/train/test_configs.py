@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from cbnc_jax.errors import UsageError
+from train.command import CONFIGS, parse
+from train.edges import EdgeTraining
+from train.segswap_settings import SegSwapTraining
+from train.sketch_settings import SketchTraining
+
+SETTINGS = {"sketch": SketchTraining, "edges": EdgeTraining, "segswap": SegSwapTraining}
+TEXT = "masks: none\nepochs: 3\nloop:\n  learning_rate: 1.0e-3\n"
+
+
+def read(tmp_path, text, *flags):
+    (tmp_path / "my.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return parse("sketch", "", SketchTraining, [*flags, "--config", str(tmp_path / "my.yaml")])[0]
+
+
+@pytest.mark.parametrize("file", sorted(CONFIGS.iterdir()), ids=lambda file: file.stem)
+def test_each_shipped_file_loads_by_the_command_that_it_names(file):
+    trainer, name = re.search(r"# python -m train\.(\w+) --config (\w+)", file.read_text()).groups()
+    config, given = parse(trainer, "", SETTINGS[trainer], ["--config", name])
+    assert given.out.name == name == file.stem
+    assert (config == SETTINGS[trainer]()) == (name == "edges")
+
+
+def test_a_file_changes_only_what_it_names():
+    config = parse("segswap", "", SegSwapTraining, ["--config", "segswap_stage2"])[0]
+    assert (config.loop.batch_size, config.loop.learning_rate, config.pairs.count) == (5, 1e-5, 200_000)
+
+
+def test_a_flag_wins_even_before_the_file(tmp_path):
+    config = read(tmp_path, TEXT, "--epochs", "9", "--loop.seed", "2")
+    assert (config.epochs, config.loop.seed, config.loop.learning_rate, config.masks) == (9, 2, 1e-3, "none")
+
+
+@pytest.mark.parametrize(
+    "text", ["\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), TEXT.replace("1.0e-3", "1e-3"), "---\n" + TEXT]
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, TEXT)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("epoch: 3", "epoch"),
+        ("loop: {sead: 1}", "sead"),
+        ("masks: none\nepochs:\n", "epochs"),
+        ("epochs: -1", "epochs"),
+        ("masks: None", "write it as none"),
+        ("loop:\n\tseed: 1", "my.yaml"),
+        ("edge_maps: listed", "give --masks"),
+        (TEXT.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_wrong_file_names_the_cause(tmp_path, text, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(tmp_path, text)

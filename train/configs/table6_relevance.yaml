@@ -1,0 +1,13 @@
+# Table 6 of the CBNC paper, class relevance alone: it reports 43.7 top-1 and 70.7 top-5.
+# python -m train.sketch --config table6_relevance --data IM4SKETCH
+# It has not been run. docs/sketches.md says which data and weights it needs.
+photos: [Sketchy/original_classes_real_train_train.csv]
+validation: [Sketchy/original_classes_real_train_val.csv]
+sketches: [Sketchy/original_classes_sketches_test.csv]
+segment: {preset: paper, cut: none}
+edges:
+  detectors: [bdcn, hed, forests]
+  bdcn: bdcn_pretrained_on_bsds500.pth
+  hed: network-bsds500.pytorch
+  forests: model.yml.gz
+loop: {drop_at: [0.33333, 0.66667], save_every: 1000}
