@@ -39,9 +39,9 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def start(*command, env=None):
+def start(*command, env=None, cwd=None):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([str(word) for word in command], env=os.environ | (env or {}), text=True, **pipes)
+    return subprocess.Popen([str(word) for word in command], env=os.environ | (env or {}), text=True, cwd=cwd, **pipes)
 
 
 def finish(process, status=0, timeout=200):

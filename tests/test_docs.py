@@ -1,12 +1,16 @@
+import json
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
 from cbnc_jax import load_config
+from tests.helpers import CBNC, finish, iou, load, start
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "checkpoints/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -15,10 +19,32 @@ def blocks(page, language):
     return found
 
 
-def test_the_python_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("docs/api.md", "python")), {})
-    assert (tmp_path / "cup.safetensors").exists()
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """A folder in which the README's commands have run, in order."""
+    folder = tmp_path_factory.mktemp("reader")
+    for line in "".join(blocks("README.md", "sh")).splitlines():
+        program, *words = shlex.split(line, comments=True) or ["pip"]
+        if program != "pip":
+            finish(start(*{"cbnc": CBNC, "python": [sys.executable]}[program], *words, cwd=folder), timeout=400)
+    return folder
+
+
+@pytest.mark.timeout(900)
+def test_the_readmes_commands_and_snippet_run(reader, monkeypatch):
+    monkeypatch.chdir(reader)
+    exec("\n".join(blocks("README.md", "python")), names := {})
+    assert iou(names["masks"][0], load(reader / "out/masks/scene1.png")) > 0.95
+    assert len(json.loads((reader / "found.jsonl").read_text())["matches"]) == 5
+    assert len(json.loads((reader / "clusters/clusters.jsonl").read_text().splitlines()[0])["images"]) == 6
+
+
+@pytest.mark.timeout(900)
+def test_the_python_page_runs(reader, monkeypatch):
+    monkeypatch.chdir(reader)
+    exec("\n".join(blocks("docs/api.md", "python")), names := {})
+    assert (reader / "cup.safetensors").exists()
+    assert names["prediction"].labels[0] == "flower"
 
 
 def test_the_settings_example_loads(tmp_path):

@@ -50,6 +50,10 @@ def matching_loss(config: LossConfig, network: Network, batch: Batch, key: jax.A
         losses["masks"] = jnp.average(jnp.concatenate(entropies), weights=jnp.concatenate([*weights, counted, counted]))
     if "field" in config.terms:
         losses["fields"] = config.field_weight * _field_error(positives, truths)
+    if "overlap" in config.terms:
+        soft, true = (jnp.concatenate([flow.mask for flow in both]) for both in (positives, truths))
+        shared = jnp.sum(soft * true, (1, 2))
+        losses["overlap"] = config.overlap_weight * jnp.mean(1 - shared / (jnp.sum(soft + true, (1, 2)) - shared))
     if "weak" in config.terms:
         means = (flows[0].mask.mean((1, 2)) + flows[1].mask.mean((1, 2))) / 2
         losses["weak"] = jnp.sum(means[count:] * counted) / jnp.maximum(counted.sum(), 1) - means[:count].mean()

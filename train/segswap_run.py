@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from cbnc_jax.batch.cluster import Cluster
-from cbnc_jax.batch.collection import collect
+from cbnc_jax.batch.collection import group_paths
 from cbnc_jax.batch.counterparts import counterparts
 from cbnc_jax.batch.lost import lost_folder
 from cbnc_jax.batch.segments import Annotated, from_coco, from_masks
 from cbnc_jax.features.devices import local_devices
 from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.io.folders import list_images
 from cbnc_jax.io.images import encode, fit_inside
 from cbnc_jax.models.weights_file import weights_digest
 from cbnc_jax.report import pictures
@@ -23,7 +24,7 @@ from cbnc_jax.report.tables import text_table
 from cbnc_jax.segswap.checkpoints import FILE, TrainedMatcher, build_matcher, encode_matcher, load_matcher
 from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.store.files import file_digest, fingerprint
-from cbnc_jax.store.folder import OutputFolder
+from cbnc_jax.store.folder import OutputFolder, is_output_folder
 from train.loop import Trainer
 from train.sampling import threaded_batches
 from train.segswap_loss import Batch, matching_loss
@@ -92,7 +93,8 @@ def _photos(config: SegSwapTraining, run: Path, cluster: Cluster) -> tuple[list[
     if source.suffix.lower() == ".json":
         photos, files = from_coco(root, source), [source]
     else:
-        collection = collect(root)
+        own = run.resolve()  # The run may lie among the photos.
+        collection = group_paths(root, list_images(root, skip=lambda folder: folder == own or is_output_folder(folder)))
         if config.masks == "lost":
             lost_folder(collection, source := run / "lost", cluster=cluster)
         masks = counterparts(collection, source, "masks")

@@ -8,7 +8,7 @@ from cbnc_jax.errors import UsageError, require_range
 from cbnc_jax.segswap.settings import DescriptorConfig, NetworkConfig
 from train.settings import LoopConfig
 
-Term = Literal["mask", "transported", "field", "weak"]
+Term = Literal["mask", "transported", "field", "weak", "overlap"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,22 +47,25 @@ class LossConfig:
     """The loss.
 
     Args:
-        terms: Of the masks, the transported masks and the fields; or `weak`, Nc-Net's own, which needs no truth.
+        terms: The paper's `mask`, `transported` and `field`; `weak`, Nc-Net's own, which needs no truth; and
+            `overlap`, a soft IoU, in which a small segment counts as much as a large one.
         field_weight: Of the fields' error.
+        overlap_weight: Of the soft IoU.
         negatives: For each positive pair of a batch, this many mismatched ones.
         hide: The share of positives whose pasted image shows only its segments to attention.
     """
 
     terms: tuple[Term, ...] = ("mask", "transported", "field")
     field_weight: float = 8.0
+    overlap_weight: float = 0.2
     negatives: int = 3
     hide: float = 0.5
 
     def __post_init__(self) -> None:
-        require_range(self, 0, math.inf, "field_weight", "negatives")
+        require_range(self, 0, math.inf, "field_weight", "overlap_weight", "negatives")
         require_range(self, 0, 1, "hide")
         if not self.terms:
-            raise UsageError("terms is empty; list some of mask, transported, field and weak")
+            raise UsageError("terms is empty; list some of mask, transported, field, weak and overlap")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,7 +76,7 @@ def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster)
 
 
 def _base(config: SketchTraining, folder: OutputFolder, cluster: Cluster) -> Path:
-    if config.data == "demo":
+    if config.demo and config.data is None:
         if cluster.leads:
             write_demo_data(folder)
         cluster.wait_for_all("demo data")

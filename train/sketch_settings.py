@@ -29,7 +29,8 @@ class SketchTraining:
     """A sketch classifier's training.
 
     Args:
-        data: The folder that `photos`, `sketches` and `validation` are relative to, or `demo` for made-up data.
+        data: The folder that `photos`, `sketches` and `validation` are relative to.
+        demo: With no `data`, make some up.
         photos: To train on. Each is a folder of class folders, a list file, or tfds:NAME[@SPLIT].
         sketches: To test on, of the same kinds. They play no part in training.
         validation: Photos to test on, by their unmasked edges. They select nothing.
@@ -42,6 +43,7 @@ class SketchTraining:
     """
 
     data: str | None = None
+    demo: bool = False
     photos: tuple[str, ...] = ("photo",)
     sketches: tuple[str, ...] = ("sketch",)
     validation: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
 
@@ -31,18 +31,16 @@ def attention(
     query: Float[Array, "n t heads c"],
     key: Float[Array, "n s heads c"],
     value: Float[Array, "n s heads c"],
-    seen: Bool[Array, " s"] | None = None,
+    bias: Float[Array, "heads #t s"] | None = None,
 ) -> Float[Array, "n t heads c"]:
     n, tokens, heads, channels = query.shape
 
     def one_head(inputs: tuple[Array, ...]) -> Array:
-        q, k, v = inputs
-        scores = mixed_matmul(q, k.T) * channels**-0.5
-        return mixed_matmul(
-            jax.nn.softmax(scores if seen is None else jnp.where(seen[None], scores, -1e9)).astype(v.dtype), v
-        )
+        q, k, v, *biases = inputs
+        return mixed_matmul(jax.nn.softmax(sum(biases, mixed_matmul(q, k.T) * channels**-0.5)).astype(v.dtype), v)
 
     by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, -1, channels) for x in (query, key, value))
+    by_head += () if bias is None else (jnp.tile(bias, (n, 1, 1)),)
     # On a CPU, one head at a time keeps its scores in cache.
     mixed = jax.lax.platform_dependent(
         by_head, cpu=functools.partial(jax.lax.map, one_head), default=jax.vmap(one_head)

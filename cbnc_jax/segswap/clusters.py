@@ -1,5 +1,6 @@
 """From the correspondence graph to ranked clusters, each a detail that three or more images repeat."""
 
+import collections
 import functools
 import warnings
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ def find_clusters(graph: Graph, config: DiscoveryConfig) -> list[Cluster]:
                     np.abs(leading_eigenvectors(inner, 1)[0]),
                 )
             )
-    return sorted((cluster for cluster in clusters if len(cluster.images) >= 3), key=lambda cluster: -cluster.energy)
+    return sorted(_without_scraps(clusters), key=lambda cluster: -cluster.energy)
 
 
 def leading_eigenvectors(matrix: sparse.csr_array, count: int) -> Float[np.ndarray, "count n"]:
@@ -84,6 +85,17 @@ def _merged(labels: Int[np.ndarray, " v"], images: Int[np.ndarray, "v 2"], edges
     for a, b in zip(*touching.nonzero(), strict=True):
         touching[a, b] = len(seen[a] & seen[b]) >= _SAME_IMAGES * min(len(seen[a]), len(seen[b]))
     return connected_components(touching, directed=False)[1][labels]
+
+
+def _without_scraps(clusters: list[Cluster]) -> Iterator[Cluster]:
+    """A scrap has under three images, or is an island off a far larger cluster that holds all of its images."""
+    holding: dict[int, list[Cluster]] = collections.defaultdict(list)
+    for cluster in sorted(clusters, key=lambda cluster: -len(cluster.vertices)):
+        larger = (other for other in holding[cluster.images[0]] if len(other.vertices) > 10 * len(cluster.vertices))
+        if len(cluster.images) >= 3 and not any(set(cluster.images) <= set(other.images) for other in larger):
+            for image in cluster.images:
+                holding[image].append(cluster)
+            yield cluster
 
 
 def _main_images(images: Int[np.ndarray, "v 2"], degrees: Float[np.ndarray, " v"]) -> list[int]:

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, UInt8
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from cbnc_jax.features.streams import chunked
 from cbnc_jax.refine.grabcut import cut_trimap
 from cbnc_jax.segswap.clusters import Cluster, find_clusters
 from cbnc_jax.segswap.fields import Flow
@@ -18,10 +19,10 @@ from cbnc_jax.segswap.graph import Graph, correspondence_graph
 from cbnc_jax.segswap.matcher import Cells, Comparison, Matcher
 from cbnc_jax.segswap.retrieval import nearest
 from cbnc_jax.segswap.settings import DiscoveryConfig
+from cbnc_jax.segswap.warps import read_at
 
 Pair = tuple[int, int]
 
-_LEAST_OVERLAP = 0.01
 _DUPLICATE_PARTNERS = 3
 _SURE, _RING, _ITERATIONS = 0.6, 10 / 480, 5
 
@@ -51,10 +52,11 @@ def discover(
         results = matcher.compare(
             (cells(i, False), cells(j, m), weight) for i, j in track(label, pairs) for m in variants
         )
-        for number, result in enumerate(_best_variants(results, len(variants))):
-            (i, j), score = pairs[number], float(max(result.score, result.reverse_score))
-            if score > config.least_score and result.overlaps.min() >= _LEAST_OVERLAP:
-                flows[i, j], flows[j, i], scores[i, j] = result.forth, result.back, score
+        tried = chunked((_convincing(result, config.least_cosine) for result in results), len(variants))
+        for (forth, back), (i, j) in zip(map(_best_variant, tried), pairs, strict=True):
+            overlaps = [np.mean(a.mask * read_at(b.mask, a.field)) for a, b in ((forth, back), (back, forth))]
+            if min(overlaps) >= config.least_overlap:
+                flows[i, j], flows[j, i], scores[i, j] = forth, back, float(max(overlaps))
 
     shortlists = nearest(summaries, summaries, config.shortlist + 1).tolist()
     tried = {_ordered(i, j) for i, others in enumerate(shortlists) for j in others if i != j}
@@ -88,18 +90,22 @@ def potential_mask(pixels: UInt8[np.ndarray, "H W 3"], values: Float[np.ndarray,
     return cut_trimap(pixels, np.select(*choices, cv2.GC_BGD).astype(np.uint8), _ITERATIONS) > 0
 
 
-def _best_variants(results: Iterable[Comparison], variants: int) -> Iterable[Comparison]:
-    remaining = iter(results)
-    while tried := list(itertools.islice(remaining, variants)):
-        best = max(tried, key=lambda result: result.forth.mask.sum())
-        yield best if best is tried[0] else _unmirrored(best)
+def _convincing(result: Comparison, least_cosine: float) -> tuple[Flow, Flow]:
+    """Keeps the masks where the features agree well. Retrieval can use weaker evidence, but here it joins strangers."""
+    forth, back = (
+        Flow(flow.mask * (cv2.GaussianBlur(cosines, (0, 0), 1.5) > least_cosine), flow.field)
+        for flow, cosines in zip((result.forth, result.back), result.cosines, strict=True)
+    )
+    return forth, back
 
 
-def _unmirrored(result: Comparison) -> Comparison:
-    """The second image was mirrored: points in it change sides, and so do its cells."""
-    forth, back = result.forth, result.back
+def _best_variant(variants: list[tuple[Flow, Flow]]) -> tuple[Flow, Flow]:
+    """In a second variant the second image was mirrored: points in it change sides, and so do its cells."""
+    forth, back = best = max(variants, key=lambda flows: flows[0].mask.sum())
+    if best is variants[0]:
+        return best
     field = np.dstack([1 - forth.field[..., 0], forth.field[..., 1]])
-    return result._replace(forth=Flow(forth.mask, field), back=Flow(back.mask[:, ::-1], back.field[:, ::-1]))
+    return Flow(forth.mask, field), Flow(back.mask[:, ::-1].copy(), back.field[:, ::-1].copy())
 
 
 def _duplicates(flows: dict[Pair, Flow], count: int, above: float) -> list[list[int]]:

@@ -29,3 +29,9 @@ def hints(similarity: Cosines, here: Flow, there: Flow) -> Float[Array, "h w hin
     )
     wider = jnp.concatenate([evidence, *(blur(evidence, sigma) for sigma in _BLURS)])
     return jax.lax.stop_gradient(jnp.dstack([jnp.moveaxis(wider, 0, -1), *(jnp.tanh(gap / 2) for gap in gaps[:2])]))
+
+
+def attention_prior(similarity: Cosines, heads: int) -> Float[Array, "heads t s"]:
+    """Each head starts out attending to cells that look alike: the first to the very nearest, the last broadly."""
+    flat = similarity.reshape(1, similarity.shape[0] * similarity.shape[1], -1)
+    return jnp.linspace(20, 5, heads)[:, None, None] * flat

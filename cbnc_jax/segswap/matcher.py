@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -14,9 +13,9 @@ from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.masks import enlarged_mask
 from cbnc_jax.segswap.checkpoints import Network, load_matcher
 from cbnc_jax.segswap.descriptors import Describer
-from cbnc_jax.segswap.fields import Flow, cell_centres, transported
+from cbnc_jax.segswap.fields import Flow, cell_centres
 from cbnc_jax.segswap.geometric import geometric_match
-from cbnc_jax.segswap.score import pair_score, query_weight
+from cbnc_jax.segswap.score import matched_cosines, pair_score, query_weight
 from cbnc_jax.segswap.settings import MatchConfig
 
 Cells = Float[np.ndarray, "h w d"]
@@ -24,13 +23,12 @@ Weight = Float[np.ndarray, "h w"]
 
 
 class Comparison(NamedTuple):
-    """Of two feature maps. `overlaps` are the means of each mask times the other's, transported."""
+    """Of two feature maps. `cosines` are of each image's cells with their matches."""
 
     forth: Flow
     back: Flow
     score: Float[np.ndarray, ""]
-    reverse_score: Float[np.ndarray, ""]
-    overlaps: Float[np.ndarray, "2"]
+    cosines: tuple[Float[np.ndarray, "h w"], Float[np.ndarray, "H W"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +107,7 @@ class Matcher:
         def compare(a: Array, b: Array, weight: Array) -> tuple:
             forth, back = geometric_match(a, b, self.config.geometric) if network is None else network(a, b)
             score = pair_score(a, b, forth, back, weight, self.config.score)
-            reverse_score = pair_score(b, a, back, forth, jnp.ones(b.shape[:2]), self.config.score)
-            overlaps = [jnp.mean(one.mask * transported(one, other)) for one, other in ((forth, back), (back, forth))]
-            return forth, back, score, reverse_score, jnp.stack(overlaps)
+            return forth, back, score, (matched_cosines(a, b, forth), matched_cosines(b, a, back))
 
         return Comparison(*jax.vmap(compare)(*batch))
 

@@ -16,19 +16,25 @@ def pair_score(
     config: ScoreConfig,
 ) -> Float[Array, ""]:
     """The sum over cells of both masks times the cosine, over the number of cells. A target cell counts once."""
-    rows, columns, _ = target.shape
-    column, row = jnp.unstack(
-        jnp.round(jnp.clip(forth.field, 0, 1) * (in_cells(target.shape) - 1)).astype(int), axis=-1
-    )
     terms = weight
     if config.masks:
         terms *= forth.mask * transported(forth, back)
     if config.cosine:
-        terms *= jnp.sum(query.astype(jnp.float32) * target[row, column].astype(jnp.float32), -1)
-    return jnp.zeros((rows, columns)).at[row, column].max(terms).sum() / terms.size
+        terms *= matched_cosines(query, target, forth)
+    return jnp.zeros(target.shape[:2]).at[_landing(forth, target.shape)].max(terms).sum() / terms.size
+
+
+def matched_cosines(query: Float[Array, "h w d"], target: Float[Array, "H W d"], forth: Flow) -> Float[Array, "h w"]:
+    return jnp.sum(query.astype(jnp.float32) * target[_landing(forth, target.shape)].astype(jnp.float32), -1)
 
 
 def query_weight(first: Flow, second: Flow, region: Float[Array, "h w"]) -> Float[Array, "h w"]:
     """From matching the query with itself: the part of `region` that the matcher can find again."""
     found = region * first.mask
     return found * sample(sample(found, second.field) * second.mask, first.field)
+
+
+def _landing(flow: Flow, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The row and the column of each cell's match."""
+    cells = jnp.round(jnp.clip(flow.field, 0, 1) * (in_cells(shape) - 1)).astype(int)
+    return cells[..., 1], cells[..., 0]

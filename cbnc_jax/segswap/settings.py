@@ -140,7 +140,8 @@ class DiscoveryConfig:
         shortlist: Each image is matched with this many others, the nearest by global descriptor.
         partners: The graph keeps each image's best pairs, this many.
         mirror: Also try each pair with one image mirrored.
-        least_score: A pair that scores less is discarded.
+        least_cosine: Matches whose features agree less are dropped; about 0.3 finds things that are merely of a kind.
+        least_overlap: A pair is discarded if less of either image is then shared.
         tau: A cell whose mask is above this is a vertex.
         vertices: At most this many for each pair, spread evenly.
         sigma: The distance, in cells, over which an edge of the graph fades.
@@ -152,7 +153,8 @@ class DiscoveryConfig:
     shortlist: int = 12
     partners: int = 5
     mirror: bool = True
-    least_score: float = 0.01
+    least_cosine: float = 0.55
+    least_overlap: float = 0.01
     tau: float = 0.6
     vertices: int = 160
     sigma: float = 1.5
@@ -163,5 +165,5 @@ class DiscoveryConfig:
     def __post_init__(self) -> None:
         require_range(self, 2, math.inf, "shortlist", "partners")
         require_range(self, 1, 4096, "vertices", "eigenvectors", "clusters")
-        require_range(self, 0, 1, "least_score", "tau", "duplicates_above")
+        require_range(self, 0, 1, "least_cosine", "least_overlap", "tau", "duplicates_above")
         require_range(self, 0.01, 100, "sigma")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from cbnc_jax.models.layers import attention, linear
 from cbnc_jax.segswap.fields import Flow
 from cbnc_jax.segswap.geometric import cosines, geometric_match
-from cbnc_jax.segswap.guidance import GUIDE, HINTS, hints
+from cbnc_jax.segswap.guidance import GUIDE, HINTS, attention_prior, hints
 from cbnc_jax.segswap.settings import NetworkConfig
 
 _SUREST = 1e-7
@@ -35,19 +35,28 @@ class CrossImageTransformer(nnx.Module):
         """With a `key`, dropout is on. Cells that are not `visible` are hidden as attention keys."""
         rngs = None if key is None else nnx.Rngs(dropout=key)
         shapes = a.shape[:2], b.shape[:2]
-        seen = [None, None] if visible is None else [cells.ravel() for cells in visible]
+        scale = a.shape[-1] ** 0.5 if self.config.guided else 1  # Unit vectors would be lost beside the hints.
         dropout = nnx.Dropout(self.config.dropout, broadcast_dims=(0,), deterministic=rngs is None)
-        streams = [dropout(self.project(x.reshape(-1, x.shape[-1])), rngs=rngs) for x in (a, b)]
+        streams = [dropout(scale * self.project(x.reshape(-1, x.shape[-1])), rngs=rngs) for x in (a, b)]
         guesses: tuple[Flow | None, ...] = (None, None)
         if self.guide is not None:
             guesses = geometric_match(a, b, GUIDE)
             told = hints(cosines(a, b), *guesses), hints(cosines(b, a), *guesses[::-1])
             streams = [x + self.guide(hint.reshape(len(x), -1)) for x, hint in zip(streams, told, strict=True)]
+
+        def bias(own: int, source: int) -> Array:
+            total = jnp.zeros((self.config.heads, 1, len(streams[source])))
+            if visible is not None:
+                total += jnp.where(visible[source].reshape(1, 1, -1), 0, -1e9)
+            if self.config.guided:
+                total += attention_prior(cosines((a, b)[own], (a, b)[source]), self.config.heads)
+            return total
+
         for kind, layer in zip(self.config.layers, self.layers, strict=True):
             if kind in self.config.positions:
                 streams = [x + 0.1 * positions(shape, x.shape[-1]) for x, shape in zip(streams, shapes, strict=True)]
-            sources = (0, 1) if kind == "self" else (1, 0)
-            streams = [layer(x, streams[i], seen[i], rngs) for x, i in zip(streams, sources, strict=True)]
+            sources = enumerate((0, 1) if kind == "self" else (1, 0))
+            streams = [layer(streams[own], streams[source], bias(own, source), rngs) for own, source in sources]
         first, second = (
             _flow(self.head(x).reshape(*s, 3), g) for x, s, g in zip(streams, shapes, guesses, strict=True)
         )
@@ -65,7 +74,11 @@ class EncoderLayer(nnx.Module):
         self.attention_norm, self.mlp_norm = (nnx.LayerNorm(config.width, epsilon=1e-5, rngs=rngs) for _ in range(2))
 
     def __call__(
-        self, x: Float[Array, "t d"], source: Float[Array, "s d"], seen: Bool[Array, " s"] | None, rngs: nnx.Rngs | None
+        self,
+        x: Float[Array, "t d"],
+        source: Float[Array, "s d"],
+        bias: Float[Array, "heads #t s"],
+        rngs: nnx.Rngs | None,
     ) -> Float[Array, "t d"]:
         def dropout(values: Array) -> Array:
             return nnx.Dropout(self.rate, deterministic=rngs is None)(values, rngs=rngs)
@@ -74,7 +87,7 @@ class EncoderLayer(nnx.Module):
             layer(tokens).astype(self.dtype).reshape(1, len(tokens), self.heads, -1)
             for layer, tokens in ((self.query, x), (self.key, source), (self.value, source))
         )
-        x = self.attention_norm(x + dropout(self.mix(attention(query, key, value, seen).reshape(x.shape))))
+        x = self.attention_norm(x + dropout(self.mix(attention(query, key, value, bias).reshape(x.shape))))
         return self.mlp_norm(x + dropout(self.contract(dropout(jax.nn.relu(self.expand(x))))))
 
 

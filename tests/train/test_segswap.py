@@ -44,12 +44,12 @@ def test_the_loss_agrees_with_pytorch():
     assert len(predicted) == 50
     expected = functional.binary_cross_entropy(predicted, torch.cat([*masks, *masks, torch.zeros(30, 4, 4)]))
     errors = (torch.cat(outputs[0])[..., :2] - torch.cat(fields)).abs()[torch.cat(masks) == 1]
-    assert loss() == pytest.approx(expected + 8 * errors.mean(), 1e-5)
+    assert loss() == pytest.approx(float(expected + 8 * errors.mean()), 1e-5)
 
 
 def test_a_mismatched_pair_with_the_same_source_is_no_negative():
-    assert loss(pairs=PAIRS._replace(photos=np.zeros((5, 2), int))) == pytest.approx(loss(negatives=0), 1e-6)
-    assert loss() != pytest.approx(loss(negatives=0), 1e-3)
+    assert loss(pairs=PAIRS._replace(photos=np.zeros((5, 2), int))) == pytest.approx(float(loss(negatives=0)), 1e-6)
+    assert loss() != pytest.approx(float(loss(negatives=0)), 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 # Every stage on made-up data: coloured shapes as photos, and wobbly outlines as sketches.
 # python -m train.sketch --config demo
 # It takes about a minute on two cores. Its score shows that the stages work, and nothing about real sketches.
-data: demo
+demo: true
 segment: {preset: fast}
 edges: {size: 192}
 network: {size: 96}
