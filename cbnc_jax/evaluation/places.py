@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +16,19 @@ from cbnc_jax.io.lists import read_text
 
 Position = tuple[float, float]
 
+_COLUMNS = ("path", "file", "filename", "name", "image"), ("x", "east", "easting"), ("y", "north", "northing")
+
 
 def read_positions(file: Path, images: Sequence[Path]) -> dict[Path, Position]:
-    """From a CSV file of `path,x,y`, with or without a header. Paths start at the file's folder."""
+    """From a CSV file of `path,x,y`, or with a header that names those columns. Paths start at the file's folder."""
     positions: dict[Path, Position] = {}
-    rows = [(n, row) for n, row in enumerate(csv.reader(io.StringIO(read_text(file))), 1) if "".join(row).strip()]
-    for number, row in rows:
+    for number, (name, x, y) in _rows(file):
         try:
-            name, x, y = (cell.strip() for cell in row)
             position = float(x), float(y)
         except ValueError as error:
-            if number == rows[0][0] and len(row) == 3:
-                continue
-            raise UsageError(f"{file}, line {number}: is not path,x,y; use commas, and a point for decimals") from error
+            raise UsageError(
+                f"{file}, line {number}: {x!r}, {y!r} are not metres such as -1200.5, nor x and y"
+            ) from error
         path = _whole(file.parent / name.replace("\\", "/"))
         if not math.isfinite(sum(position)) or positions.setdefault(path, position) != position:
             raise UsageError(f"{file}, line {number}: {name} needs one finite position")
@@ -54,6 +54,20 @@ def score_places(
     if len({positions[path] for path in database}) < len(database):
         scores |= {f"distinct {name}": value for name, value in recalls(distinct).items()}
     return scores
+
+
+def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
+    text = read_text(file)
+    reader = csv.reader(io.StringIO(text), delimiter=max("\t;,", key=text.lstrip().partition("\n")[0].count))
+    rows = [(number, [cell.strip() for cell in row]) for number, row in enumerate(reader, 1) if "".join(row).strip()]
+    header = [cell.lower() for cell in rows[0][1]] if rows else []
+    named = [next((i for i, cell in enumerate(header) if cell in names), None) for names in _COLUMNS]
+    columns = [0, 1, 2] if None in named else [i for i in named if i is not None]
+    width = 3 if None in named else len(header)
+    for number, row in rows[None not in named :]:
+        if len(row) <= max(columns) or any(row[width:]):
+            raise UsageError(f"{file}, line {number}: needs path,x,y in metres, or a header that names those columns")
+        yield number, [row[column] for column in columns]
 
 
 def _whole(path: Path) -> Path:

@@ -6,6 +6,7 @@ from tests.helpers import finish, iou, load, rows, start
 SCRIPT = """
 import pathlib, sys
 import tensorflow_datasets as tfds
+from cbnc_jax.batch.labelled import collect_labelled
 from cbnc_jax.cli import main
 
 class TinyCups(tfds.core.GeneratorBasedBuilder):
@@ -25,6 +26,10 @@ class TinyCups(tfds.core.GeneratorBasedBuilder):
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 for _ in range(2):
     assert main(["segment", "tfds:tiny_cups", "--out", sys.argv[2], "--preset", "fast"]) == 0
+here = pathlib.Path(sys.argv[2])
+labelled = collect_labelled(["tfds:tiny_cups@train"], here, here.parent / "unpacked")
+assert {label: len(paths) for label, paths in labelled.groups.items()} == {"___mug": 3, "cup": 3}
+assert main(["segment", "tfds:tiny_cups@test", "--out", sys.argv[2] + "2", "--preset", "fast"]) == 2
 assert main(["segment", "tfds:no_such_set", "--out", sys.argv[2] + "2", "--preset", "fast"]) == 2
 """
 

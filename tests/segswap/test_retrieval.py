@@ -97,6 +97,8 @@ def test_a_matrix_of_scores_is_a_shortlist(tmp_path):
     "text",
     [
         "a/b c.jpg,1.5,-2\n",
+        "a/b c.jpg;1.5;-2;",
+        "North\tnote\tFile\tEast\n-2\t\ta/b c.jpg\t1.5",
         '\ufeffname, x, y\r\n\r\n"a\\b c.jpg", 1.5 ,-2e0\r\n,,\r\n',
         "./a/b c.jpg,1.5,-2\ra/d.jpg,0,0",
     ],
@@ -109,7 +111,9 @@ def test_positions_read_the_same_however_they_were_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a.jpg;1,5;2,5\nb.jpg;1,5;2,5", "use commas"),
+        ("a.jpg;1,5;2,5", "not metres"),
+        ("path,lat,lon\na.jpg,35.6,139.7", "not metres"),
+        ("a.jpg,1,200.5,3", "needs path,x,y"),
         ("a.jpg,nan,0", "finite"),
         ("a.jpg,0,0\na.jpg,1,1", "one finite"),
         ("b.jpg,0,0", "a.jpg,X,Y"),
