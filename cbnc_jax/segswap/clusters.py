@@ -78,13 +78,18 @@ def _spectral_labels(edges: sparse.csr_array, count: int, eigenvectors: int) -> 
 
 
 def _merged(labels: Int[np.ndarray, " v"], images: Int[np.ndarray, "v 2"], edges: sparse.csr_array) -> np.ndarray:
-    """K-means cuts a large detail into pieces. Pieces that touch, and that lie in the same images, are joined again."""
-    owner = sparse.csr_array((np.ones(len(labels), np.float32), (np.arange(len(labels)), labels)))
-    touching, degrees = (owner.T @ edges @ owner).toarray(), edges.sum(1)
-    seen = [set(_main_images(images[labels == label], degrees[labels == label])) for label in range(owner.shape[1])]
-    for a, b in zip(*touching.nonzero(), strict=True):
-        touching[a, b] = len(seen[a] & seen[b]) >= _SAME_IMAGES * min(len(seen[a]), len(seen[b]))
-    return connected_components(touching, directed=False)[1][labels]
+    """K-means cuts a large detail into pieces. Each joins the strongest piece that lies in the same images.
+
+    Joining is not passed on, or a piece that straddles two details would weld them together.
+    """
+    degrees, leaders, joined = edges.sum(1), dict[int, set[int]](), labels.copy()
+    for label in np.argsort(-np.bincount(labels, degrees)):
+        if (own := labels == label).any():
+            seen = set(_main_images(images[own], degrees[own]))
+            alike = (leader for leader, held in leaders.items() if len(seen & held) >= _SAME_IMAGES * len(seen))
+            joined[own] = leader = next(alike, label)
+            leaders.setdefault(leader, seen)
+    return joined
 
 
 def _without_scraps(clusters: list[Cluster]) -> Iterator[Cluster]:

@@ -32,7 +32,7 @@ class Graph(NamedTuple):
 class _Matches(NamedTuple):
     first: int
     ends: dict[int, Float[np.ndarray, "v 2"]]
-    masks: Float[np.ndarray, " v"]
+    weights: Float[np.ndarray, " v"]
 
 
 def correspondence_graph(flows: Flows, pairs: list[tuple[int, int]], config: DiscoveryConfig) -> Graph:
@@ -41,8 +41,8 @@ def correspondence_graph(flows: Flows, pairs: list[tuple[int, int]], config: Dis
     images, points, count = [np.zeros((0, 2), int)], [np.zeros((0, 2, 2), np.float32)], 0
     for pair in pairs:
         if matches := _vertices(flows, pair, count, config):
-            count += len(matches.masks)
-            images.append(np.tile(list(matches.ends), (len(matches.masks), 1)))
+            count += len(matches.weights)
+            images.append(np.tile(list(matches.ends), (len(matches.weights), 1)))
             points.append(np.stack(list(matches.ends.values()), 1))
             for image, partner in (pair, pair[::-1]):
                 by_image[image].append((partner, matches))
@@ -72,7 +72,8 @@ def _vertices(flows: Flows, pair: tuple[int, int], first: int, config: Discovery
     row, column = np.divmod(cells, mask.shape[1])
     cells = cells[np.argsort((0.7548776662 * column + 0.5698402910 * row) % 1)[: config.vertices]]
     ends = {i: cell_centres(*mask.shape).reshape(-1, 2)[cells], j: field.reshape(-1, 2)[cells]}
-    return _Matches(first, ends, mask.ravel()[cells])
+    # Each vertex stands for those that were thinned out, or a large detail would have less energy than a small one.
+    return _Matches(first, ends, mask.ravel()[cells] * float(counts[i, j] / len(cells)) ** 0.5)
 
 
 def _consistency(
@@ -88,4 +89,4 @@ def _consistency(
         return read_at(field, matches.ends[start][None], cv2.BORDER_REPLICATE)[0]
 
     cycle = near(carried(j, k, one), other.ends[k]) + near(one.ends[j], carried(k, j, other))
-    return np.outer(one.masks, other.masks) * near(one.ends[shared], other.ends[shared]) * cycle / 2
+    return np.outer(one.weights, other.weights) * near(one.ends[shared], other.ends[shared]) * cycle / 2

@@ -153,7 +153,7 @@ class DiscoveryConfig:
     shortlist: int = 12
     partners: int = 5
     mirror: bool = True
-    least_cosine: float = 0.55
+    least_cosine: float = 0.6
     least_overlap: float = 0.01
     tau: float = 0.6
     vertices: int = 160
