@@ -36,5 +36,5 @@ def query_weight(first: Flow, second: Flow, region: Float[Array, "h w"]) -> Floa
 
 def _landing(flow: Flow, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """The row and the column of each cell's match."""
-    cells = jnp.round(jnp.clip(flow.field, 0, 1) * (in_cells(shape) - 1)).astype(int)
+    cells = jnp.floor(jnp.clip(flow.field, 0, 1 - 1e-6) * in_cells(shape)).astype(int)
     return cells[..., 1], cells[..., 0]

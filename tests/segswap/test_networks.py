@@ -117,7 +117,7 @@ def test_the_score_counts_each_target_cell_once(masks, cosine):
     forth, back = (Flow(RNG.random(s, np.float32), RNG.random((*s, 2), np.float32)) for s in ((6, 6), (3, 4)))
     moved, best = np.asarray(sample(back.mask, forth.field)), {}
     for cell in np.ndindex(6, 6):
-        column, row = np.rint(forth.field[cell] * (3, 2)).astype(int)
+        column, row = np.floor(forth.field[cell] * (4, 3)).astype(int)
         term = (
             weight[cell]
             * (forth.mask[cell] * moved[cell] if masks else 1)
