@@ -13,7 +13,7 @@ from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.errors import CbncError, ImageError
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.segswap.detection import detect, make_template
-from cbnc_jax.segswap.matcher import Matcher
+from cbnc_jax.segswap.matcher import Comparison, Matcher
 from cbnc_jax.segswap.retrieval import Answer, Hit, Query, frame_query, inside_image, nearest
 
 SHOWN = 5  # Hits of each query on the page.
@@ -70,7 +70,8 @@ class Search:
             cells = matcher.describer([crop])[0].cells
         weight = matcher.weight(cells, region)
         results = matcher.compare((cells, self.store.cells(root / path), weight) for path in shortlist)
-        scores, best = [], []  # type: ignore[var-annotated]
+        scores: list[float] = []
+        best: list[tuple[float, int, Comparison]] = []  # A heap, so that a long shortlist keeps few fields.
         for rank, result in enumerate(results):
             # As a share of what the query could score, so that a small box scores like a large one.
             scores.append(float(result.score) / max(float(weight.mean()), 1e-6))

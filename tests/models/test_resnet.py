@@ -89,3 +89,11 @@ def test_code_in_a_pytorch_file_is_not_run(tmp_path):
     with pytest.raises(CbncError, match="more than weights"):
         load_resnet(tmp_path / "trap.pth")
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_accelerator_gets_its_own_convolutions(platform):
+    slopes = jax.jit(jax.grad(lambda x, kernel: convolve(x, kernel, 2, 1, jnp.bfloat16).sum(), (0, 1)))
+    program = jax.export.export(slopes, platforms=[platform])(IMAGES, jnp.ones((3, 3, 3, 4))).mlir_module()
+    assert "stablehlo.convolution" in program
+    assert "stablehlo.while" not in program

@@ -95,3 +95,10 @@ def test_lost_runs_alone(tmp_path, scenes):
     assert main(["lost", str(save(tmp_path / "cup.png", scene.pixels)), "--out", str(tmp_path / "out")]) == 0
     mask = load(tmp_path / "out" / rows(tmp_path / "out")["cup.png"]["mask"])
     assert max(iou(mask, scene.cup), iou(mask, scene.distractor), iou(mask, scene.cup | scene.distractor)) > 0.7
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_matching_lowers_for_an_accelerator(matcher, platform):
+    cells = np.zeros((32, 32, 384), "bfloat16")
+    exported = matcher.program.export((cells, cells, np.ones((32, 32), np.float32)), platform)
+    assert [aval.shape for aval in exported.out_avals[:2]] == [(1, 32, 32), (1, 32, 32, 2)]
