@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,8 +47,6 @@ def run_folder(given: jsonargparse.Namespace, kind: str) -> Iterator[tuple["Outp
     """Readies the process, joins the cluster and locks the run. Enter before anything else uses JAX."""
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorboardX"))):
         raise CbncError("training needs the `train` extra: pip install 'cbnc-jax[train]'")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # TensorFlow computes nothing here, and would announce them.
     keep_freed_memory()
     import jax
 

@@ -1,47 +1,75 @@
 """Batches through tf.data. Each is a function of its number alone, so the pipeline has no state to save."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import cv2
 import jax
 import numpy as np
 
+from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.features.streams import usable_cores
 from cbnc_jax.io.tfds import load_tensorflow
 
+_MOST_WORKERS = 16
+_make_batch: Callable[[int], Any]  # Set in each worker.
+
 
 def tf_batches(make_batch: Callable[[int], Any], numbers: range) -> Generator[Any]:
-    """`make_batch(number)`, a pytree of NumPy arrays, for each number in order, on every core."""
+    """`make_batch(number)`, a pytree of NumPy arrays, for each number in order.
+
+    It runs in other processes, so it must be picklable and use no device. A sample is a hundred short calls, between
+    which threads would queue for the interpreter.
+    """
     if not numbers:
         return
-    tf = load_tensorflow()
-    first, structure = jax.tree.flatten(make_batch(numbers[0]))
-    failures: list[Exception] = []
+    workers, failures = min(usable_cores(), len(numbers), _MOST_WORKERS), list[Exception]()
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (make_batch,)) as pool:
+        started = pool.submit(_work, numbers[0])
+        tf = load_tensorflow()
+        first, structure = jax.tree.flatten(started.result())
 
-    def leaves(number: np.ndarray) -> list[np.ndarray]:
-        try:
-            return jax.tree.leaves(make_batch(int(number)))
-        except Exception as error:  # Raised below as it is: TensorFlow would wrap it in a traceback of its own.
-            failures.append(error)
-            return first
+        def leaves(number: np.ndarray) -> list[np.ndarray]:
+            try:
+                return jax.tree.leaves(pool.submit(_work, int(number)).result())
+            except Exception as error:  # Raised below as it is: TensorFlow would wrap it in a traceback of its own.
+                failures.append(error)
+                return first
 
-    dataset = (
-        tf.data.Dataset.range(numbers.start + 1, numbers.stop)
-        .map(
+        dataset = tf.data.Dataset.range(numbers.start + 1, numbers.stop).map(
             lambda number: tf.numpy_function(leaves, [number], [leaf.dtype for leaf in first], stateful=False),
-            num_parallel_calls=usable_cores(),
+            num_parallel_calls=2 * workers,
             deterministic=True,
         )
-        .prefetch(2)
-    )
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)  # The cores are taken already, and these images are too small to split.
-    try:
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = 2 * workers  # They only wait; two each keep a worker busy.
         yield jax.tree.unflatten(structure, first)
-        for batch in dataset.as_numpy_iterator():
+        for batch in dataset.prefetch(2).with_options(options).as_numpy_iterator():
             if failures:
                 raise failures[0]
             yield jax.tree.unflatten(structure, jax.tree.leaves(batch))
-    finally:
-        cv2.setNumThreads(threads)
+
+
+def _start_worker(make_batch: Callable[[int], Any]) -> None:
+    global _make_batch
+    _make_batch = make_batch
+    keep_freed_memory()
+    cv2.setNumThreads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers an interrupt.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _work(number: int) -> Any:
+    return _make_batch(number)

@@ -14,19 +14,23 @@ from train.settings import LoopConfig
 Draw = Callable[[int, np.random.Generator], Any]
 
 
-def local_batch(draw: Draw, count: int, config: LoopConfig, step: int) -> Any:
-    """This process's rows of a step's batch. `draw(index, rng)` makes a row; an epoch visits each index once."""
+def batch_maker(draw: Draw, count: int, config: LoopConfig) -> Callable[[int], Any]:
+    """From a step to this process's rows of it. `draw(index, rng)` makes a row; an epoch visits each index once."""
     size = config.batch_size // jax.process_count()
-    first = step * config.batch_size + jax.process_index() * size
+    return functools.partial(_batch, draw, count, config, jax.process_index() * size, size)
+
+
+def threaded_batches(draw: Draw, count: int, config: LoopConfig, steps: range) -> Iterator[Any]:
+    return parallel_map(batch_maker(draw, count, config), steps, usable_cores())
+
+
+def _batch(draw: Draw, count: int, config: LoopConfig, offset: int, size: int, step: int) -> Any:
+    first = step * config.batch_size + offset
     rows = []
     for number in range(first, first + size):
         epoch, place = divmod(number, count)
         rows.append(draw(_order(config.seed, epoch, count)[place], np.random.default_rng([config.seed, 1, number])))
     return stack_padded(rows, size)
-
-
-def threaded_batches(draw: Draw, count: int, config: LoopConfig, steps: range) -> Iterator[Any]:
-    return parallel_map(functools.partial(local_batch, draw, count, config), steps, usable_cores())
 
 
 @functools.lru_cache(maxsize=4)

@@ -18,14 +18,13 @@ from jaxtyping import Array, Float
 from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
 from cbnc_jax.sketch.network import SketchNetwork
-from cbnc_jax.sketch.samples import Example, draw_sample
+from cbnc_jax.sketch.samples import Example
 from cbnc_jax.store.files import fingerprint, write_atomically
 from train.loop import Scalars, Trainer
 from train.pipeline import tf_batches
-from train.sampling import local_batch, threaded_batches
+from train.sampling import threaded_batches
+from train.sketch_batches import CHUNK, training_batches, view_chunk
 from train.sketch_settings import SketchTraining
-
-_CHUNK = 32
 
 
 def class_loss(model: Any, batch: tuple[Array, Array], key: jax.Array) -> tuple[Array, Scalars]:
@@ -35,23 +34,13 @@ def class_loss(model: Any, batch: tuple[Array, Array], key: jax.Array) -> tuple[
     return loss, {"accuracy": jnp.mean(logits.argmax(1) == labels)}
 
 
-def training_row(
-    examples: Sequence[Example], config: SketchTraining, index: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.int32]:
-    kind = config.sample.inputs[rng.integers(len(config.sample.inputs))]
-    return draw_sample(examples[index], kind, config.sample, config.network, rng), np.int32(examples[index].label)
-
-
 def fine_tune(
     network: SketchNetwork, examples: Sequence[Example], config: SketchTraining, run: Path, inputs: Any
 ) -> SketchNetwork:
     network.train()
     steps = math.ceil(config.epochs * len(examples) / config.loop.batch_size)
     trainer = Trainer(network, class_loss, config.loop, steps, run, inputs)
-    batch = functools.partial(
-        local_batch, functools.partial(training_row, examples, config), len(examples), config.loop
-    )
-    with contextlib.closing(tf_batches(batch, range(trainer.step, steps))) as batches:
+    with contextlib.closing(tf_batches(training_batches(examples, config), range(trainer.step, steps))) as batches:
         trainer.run(batches)
     return trainer.model
 
@@ -90,14 +79,8 @@ def _view_features(
     file = folder / f"view-{view}.npy"
     with contextlib.suppress(FileNotFoundError, ValueError, EOFError):  # Never written, or cut short by a power cut.
         return np.load(file, mmap_mode="r")
-    kind = config.sample.inputs[view % len(config.sample.inputs)]
-
-    def images(chunk: int) -> np.ndarray:
-        rng = np.random.default_rng([config.loop.seed, 2, view, chunk])
-        members = examples[chunk * _CHUNK : (chunk + 1) * _CHUNK]
-        return np.stack([draw_sample(example, kind, config.sample, config.network, rng) for example in members])
-
-    rows = (image for batch in tf_batches(images, range(math.ceil(len(examples) / _CHUNK))) for image in batch)
+    images = functools.partial(view_chunk, examples, config, view)
+    rows = (image for batch in tf_batches(images, range(math.ceil(len(examples) / CHUNK))) for image in batch)
     features = []
     with progress_bar(f"Features of view {view + 1} of {config.frozen_views}", len(examples)) as advance:
         for row in program.stream(rows):

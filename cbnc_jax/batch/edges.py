@@ -19,7 +19,11 @@ from cbnc_jax.store.files import file_digest
 
 @dataclasses.dataclass(frozen=True)
 class EdgeJob:
-    """`masks` and `ready_made` give a file for each photo. Without `longest_side`, a map has its photo's size."""
+    """`masks` and `ready_made` give a file for each photo.
+
+    A map is a PNG of its photo's size. With `longest_side` it is for training: that small, and a BMP, since decoding a
+    PNG would take nearly as long as making an rBTE of it.
+    """
 
     photos: Collection
     out: Path
@@ -65,5 +69,6 @@ def edges_folder(job: EdgeJob, config: EdgeConfig, device: str | None = None) ->
         most_pixels=(2 * config.size) ** 2 if detects else MAX_PIXELS,
         depends_on=lambda path: job.masks and path in job.masks and file_digest(job.masks[path]),
         sources=job.ready_made,
+        suffix=".bmp" if job.longest_side else ".png",
     )
     return mirror_folder(job.photos, job.out, mirror, job.cluster)

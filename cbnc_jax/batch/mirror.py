@@ -46,6 +46,7 @@ class Mirror:
         most_pixels: Photos are read no larger.
         depends_on: What else one photo's image depends on.
         sources: The file to read for each photo, if not the photo itself.
+        suffix: Of the images.
     """
 
     kind: str
@@ -57,6 +58,7 @@ class Mirror:
     most_pixels: int
     depends_on: Callable[[str], Any] = lambda path: None
     sources: Mapping[str, Path] | None = None
+    suffix: str = ".png"
 
 
 class _Task(NamedTuple):
@@ -131,9 +133,12 @@ def _write(
             fail(task, error)
     for (task, photo), output in zip(photos, worker([photo.pixels for _, photo in photos]), strict=True):
         try:
-            (image, status), file = mirror.finish(task.path, photo, output), f"{mirror.subfolder}/{task.stem}.png"
+            (image, status), file = (
+                mirror.finish(task.path, photo, output),
+                f"{mirror.subfolder}/{task.stem}{mirror.suffix}",
+            )
             row = {"path": task.path, mirror.field: file, "status": status}
-            folder.write(task.path, task._asdict() | {"row": row}, {file: encode(image)})
+            folder.write(task.path, task._asdict() | {"row": row}, {file: encode(image, mirror.suffix)})
         except (ImageError, ForeignFileError) as error:
             fail(task, error)
     return len(tasks)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ def is_dataset(images: object) -> bool:
 
 def load_tensorflow() -> ModuleType:
     """Only when it is needed, since importing it takes seconds."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # TensorFlow computes nothing here, and would announce them.
     import tensorflow as tf
 
     for kind in ("GPU", "TPU"):

@@ -3,6 +3,8 @@
 One departure from the authors' code: there, an empty map comes out all ones. Here it stays empty.
 """
 
+import functools
+
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -48,15 +50,20 @@ def suppress_non_maxima(values: EdgeMap) -> EdgeMap:
     smooth = cv2.sepFilter2D(values, -1, _TRIANGLE, _TRIANGLE)
     xx, yy, xy = (cv2.Sobel(smooth, -1, *order) for order in ((2, 0), (0, 2), (1, 1)))
     # The angle is atan(dy / dx). Steps go both ways, so only this direction is needed, not the angle.
-    dx, dy = xx + np.float32(255e-5), -np.sign(xy) * yy
+    dx, dy = xx + np.float32(255e-5), np.copysign(xy != 0, -xy, dtype=np.float32) * yy
     length = cv2.magnitude(dx, dy) + np.float32(1e-20)
     dx, dy = dx / length, dy / length
-    rows, columns = np.indices(values.shape, np.float32, sparse=True)
-    largest = values
+    rows, columns = _grid(values.shape)
+    largest = values.copy()
     for step in (-2, -1, 1, 2):
-        sample = cv2.remap(values, columns + step * dx, rows + step * dy, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        largest = cv2.max(largest, sample)
-    return values * (largest <= values)
+        x, y = cv2.scaleAdd(dx, step, columns), cv2.scaleAdd(dy, step, rows)
+        cv2.max(largest, cv2.remap(values, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE), largest)
+    return cv2.copyTo(values, (largest <= values).view(np.uint8))
+
+
+@functools.lru_cache(maxsize=8)
+def _grid(shape: tuple[int, ...]) -> Float[np.ndarray, "2 H W"]:
+    return np.indices(shape, np.float32)
 
 
 def hysteresis(values: EdgeMap, level: float, spread: float = 0.0) -> Strokes:
@@ -64,7 +71,7 @@ def hysteresis(values: EdgeMap, level: float, spread: float = 0.0) -> Strokes:
     low, high = sorted((max(0.1, 0.5 - spread), min(2.0, 1.5 + spread)))
     count, labels = cv2.connectedComponents((values > low * level).view(np.uint8), connectivity=4)
     strong = np.zeros(count, bool)
-    strong[labels[values > high * level]] = True
+    strong[labels.take(np.flatnonzero(values > high * level))] = True
     strokes = strong.take(labels)
     return hysteresis(values, level) if spread and strokes.all() else strokes
 
@@ -72,5 +79,8 @@ def hysteresis(values: EdgeMap, level: float, spread: float = 0.0) -> Strokes:
 def remove_specks(strokes: Strokes, smallest: int = SMALLEST_COMPONENT) -> Strokes:
     """Drops the 8-connected components of fewer than `smallest` pixels, but never the largest."""
     count, labels = cv2.connectedComponents(strokes.view(np.uint8), connectivity=8)
-    sizes = np.bincount(labels[strokes], minlength=count)
-    return (sizes >= max(1, min(smallest, sizes.max()))).take(labels)
+    places = np.flatnonzero(strokes)
+    sizes = np.bincount(owners := labels.take(places), minlength=count)
+    kept = np.zeros(strokes.shape, bool)
+    kept.ravel()[places] = (sizes >= min(smallest, sizes.max())).take(owners)
+    return kept

@@ -10,7 +10,7 @@ from cbnc_jax.errors import CbncError
 from tests.helpers import FOUR_DEVICES, contents, finish, start
 from tests.train import toy
 from train.loop import learning_rate
-from train.sampling import local_batch
+from train.sampling import batch_maker
 from train.settings import LoopConfig
 
 TOY = [sys.executable, "-m", "tests.train.toy"]
@@ -82,7 +82,7 @@ def test_two_processes_train_as_one(whole, tmp_path):
 
 
 def test_each_epoch_visits_every_sample_once_in_a_new_order():
-    seen = np.concatenate([local_batch(lambda index, rng: index, 20, toy.CONFIG, step) for step in range(5)])
+    seen = np.concatenate([batch_maker(lambda index, rng: index, 20, toy.CONFIG)(step) for step in range(5)])
     assert sorted(seen[:20]) == sorted(seen[20:]) == list(range(20))
     assert seen[:20].tolist() != seen[20:].tolist()
 
