@@ -1,6 +1,6 @@
 # Every stage on made-up data: coloured shapes as photos, and wobbly outlines as sketches.
 # python -m train.sketch --config demo
-# It takes about a minute on two cores. Its score shows that the stages work, and nothing about real sketches.
+# It takes under two minutes. Its score shows that the stages work, and nothing about real sketches.
 demo: true
 segment: {preset: fast}
 edges: {size: 192}
