@@ -34,7 +34,7 @@ def parse(
     given = parser.parse_args(arguments)
     if given.config:
         own, shipped = Path(given.config), CONFIGS / Path(given.config).with_suffix(".yaml").name
-        is_shipped = not own.exists() and own.parent in (Path(), Path("train/configs")) and shipped.exists()
+        is_shipped = not own.is_file() and own.parent in (Path(), Path("train/configs")) and shipped.exists()
         read_text(file := shipped if is_shipped else own)  # Its errors name the cause; the parser's do not.
         given = parser.parse_args(arguments, namespace=parser.parse_path(file, defaults=False))
     config, given = read_settings(parser, settings, given)

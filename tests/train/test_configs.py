@@ -58,3 +58,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
 def test_a_wrong_file_names_the_cause(tmp_path, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, text)
+
+
+def test_a_folder_of_the_same_name_does_not_hide_a_shipped_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").mkdir()
+    assert parse("sketch", "", SketchTraining, ["--config", "demo"])[0].demo
