@@ -13,7 +13,8 @@ from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS
 from cbnc_jax.evaluation.overlap import iou
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 from cbnc_jax.io.folders import list_images, subfolder
-from cbnc_jax.io.images import encode, read_photo
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import encode
 from cbnc_jax.report.tables import text_table
 
 STAGES = ("read", "networks", "fit", "cut, CRF", "finish", "encode")

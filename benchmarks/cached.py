@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from cbnc_jax import Cosegmenter, Result, load_config
 from cbnc_jax.batch.collection import collect
-from cbnc_jax.coseg.executor import WORKING_PIXELS, sample_first
+from cbnc_jax.coseg.executor import WORKING_PIXELS
 from cbnc_jax.coseg.stages import Description
 from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS
 from cbnc_jax.evaluation.overlap import iou
@@ -20,9 +20,10 @@ from cbnc_jax.features.backbone import Attention
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.settings import FeatureConfig
 from cbnc_jax.features.streams import parallel_map, usable_cores
-from cbnc_jax.io.folders import subfolder
-from cbnc_jax.io.images import Photo, read_photo, resize
+from cbnc_jax.io.folders import sample_first, subfolder
+from cbnc_jax.io.images import Photo, read_photo
 from cbnc_jax.io.masks import read_binary_mask
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.store.files import file_digest, fingerprint, write_atomically
 
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from cbnc_jax import Matcher
 from cbnc_jax.features.memory import keep_freed_memory
-from cbnc_jax.io.images import read_photo, resize
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.segswap.fields import cell_centres
 from cbnc_jax.segswap.warps import affine, random_thin_plate

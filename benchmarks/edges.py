@@ -14,7 +14,8 @@ from cbnc_jax.batch.collection import collect
 from cbnc_jax.batch.edges import EdgeJob, edges_folder
 from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.features.streams import usable_cores
-from cbnc_jax.io.images import encode, read_photo
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import encode
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.sketch.settings import EdgeConfig
 

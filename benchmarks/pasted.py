@@ -6,9 +6,9 @@ python -m benchmarks.pasted SET [PAIRS]
 import sys
 from pathlib import Path
 
+from cbnc_jax.batch.annotations import from_masks
 from cbnc_jax.batch.collection import collect
 from cbnc_jax.batch.counterparts import counterparts
-from cbnc_jax.batch.segments import from_masks
 from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS
 from cbnc_jax.features.devices import local_devices
 from cbnc_jax.features.streams import parallel_map, usable_cores

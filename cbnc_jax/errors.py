@@ -1,5 +1,8 @@
 """Errors whose message is written for the user: what, why, and the remedy."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 
 class CbncError(Exception):
     """The work could not be done. The command line exits with status 1."""
@@ -13,14 +16,15 @@ class ImageError(CbncError, ValueError):
     """One image cannot be used. A batch marks it `failed` and carries on."""
 
 
-def require_range(settings: object, low: float, high: float, *names: str) -> None:
-    """Checks fields of a settings class. `None` passes; NaN does not."""
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not low <= value <= high:
-            raise UsageError(f"{name} is {value}; it must be from {low:g} to {high:g}")
+@contextlib.contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Puts the file's name before an image's error, where no table of results will."""
+    try:
+        yield
+    except ImageError as error:
+        raise ImageError(f"{path}: {error}") from error
 
 
-def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UsageError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+def some_of(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)

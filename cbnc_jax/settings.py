@@ -1,4 +1,4 @@
-"""What all frozen settings classes share. Imports no JAX."""
+"""What all frozen settings classes share: flattening, and checks of their values. Imports no JAX."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -27,3 +27,21 @@ def require_values(given: Any, defaults: Mapping[str, Any]) -> None:
 def from_dict(settings: type[Config], values: Mapping[str, Any]) -> Config:
     """Flat settings that have been through JSON, which turns tuples into lists."""
     return settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
+
+
+def require_range(settings: object, low: float, high: float, *names: str) -> None:
+    """Checks fields of a settings class. `None` passes; NaN does not."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not low <= value <= high:
+            raise UsageError(f"{name} is {value}; it must be from {low:g} to {high:g}")
+
+
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+
+
+def require_multiple(size: int, stride: int, model: str) -> None:
+    if size % stride:
+        raise UsageError(f"size is {size}; {model} needs a multiple of {stride}")

@@ -11,8 +11,7 @@ import jsonargparse
 from cbnc_jax.batch.settings import ClusterConfig
 from cbnc_jax.cli.options import Parser, add_device_option, read_settings
 from cbnc_jax.errors import CbncError
-from cbnc_jax.features.memory import keep_freed_memory
-from cbnc_jax.io.lists import read_text
+from cbnc_jax.io.text import read_text
 from cbnc_jax.settings import Config
 
 if TYPE_CHECKING:
@@ -47,7 +46,6 @@ def run_folder(given: jsonargparse.Namespace, kind: str) -> Iterator[tuple["Outp
     """Readies the process, joins the cluster and locks the run. Enter before anything else uses JAX."""
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorboardX"))):
         raise CbncError("training needs the `train` extra: pip install 'cbnc-jax[train]'")
-    keep_freed_memory()
     import jax
 
     from cbnc_jax.batch.cluster import joined_cluster

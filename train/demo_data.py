@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from skimage import data
 
-from cbnc_jax.io.images import encode
+from cbnc_jax.io.pixels import encode
 from cbnc_jax.store.folder import OutputFolder
 
 _SIDE, _PHOTOS, _SKETCHES = 192, 16, 10

@@ -5,8 +5,9 @@ import math
 import sys
 
 from cbnc_jax.cli import run_command
-from cbnc_jax.errors import UsageError, require_range
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features.settings import Precision
+from cbnc_jax.settings import require_range
 from train.command import parse, run_folder
 from train.settings import LoopConfig
 

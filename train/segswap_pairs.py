@@ -11,15 +11,16 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from cbnc_jax.batch.annotations import Annotated
 from cbnc_jax.batch.collection import collect
-from cbnc_jax.batch.segments import Annotated
 from cbnc_jax.errors import CbncError, ImageError
 from cbnc_jax.io.images import read_small
+from cbnc_jax.io.pixels import Pixels
 from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.segswap.fields import Flow
 from cbnc_jax.segswap.matcher import Cells
 from cbnc_jax.segswap.restyle import adain_restyle, repaint
-from cbnc_jax.segswap.synthesis import Pasted, Pixels, paste, prepare_source
+from cbnc_jax.segswap.synthesis import Pasted, paste, prepare_source
 from cbnc_jax.store.files import write_atomically
 from train.segswap_settings import PairConfig
 

@@ -2,22 +2,19 @@
 
 import dataclasses
 import functools
-import json
 import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from cbnc_jax.batch.annotations import Annotated, from_coco, from_masks
 from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import group_paths
 from cbnc_jax.batch.counterparts import counterparts
 from cbnc_jax.batch.lost import lost_folder
-from cbnc_jax.batch.segments import Annotated, from_coco, from_masks
 from cbnc_jax.features.devices import local_devices
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.folders import list_images
-from cbnc_jax.io.images import encode, fit_inside
+from cbnc_jax.io.pixels import Pixels, fit_inside
 from cbnc_jax.models.weights_file import weights_digest
 from cbnc_jax.report import pictures
 from cbnc_jax.report.tables import text_table
@@ -26,6 +23,7 @@ from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.store.files import file_digest, fingerprint
 from cbnc_jax.store.folder import OutputFolder, is_output_folder
 from train.loop import Trainer
+from train.run_files import write_model, write_preview, write_scores
 from train.sampling import threaded_batches
 from train.segswap_loss import Batch, matching_loss
 from train.segswap_mining import train_on_hard_negatives
@@ -35,7 +33,6 @@ from train.segswap_settings import SegSwapTraining
 
 log = logging.getLogger("cbnc_jax.train")
 
-PREVIEW, SCORES = "preview.png", "scores.json"
 _ONE_IN = 20  # Photos are held out for the test.
 
 
@@ -50,8 +47,7 @@ def train_matcher(config: SegSwapTraining, folder: OutputFolder, cluster: Cluste
     cache = folder.root / "features" / data[:12] if config.pairs.cache else None
     pairs = Pairs(training, config.pairs, describer, config.loop.seed, cache)
     if cluster.leads:
-        folder.write("preview", {}, {PREVIEW: encode(_preview(pairs))})
-        log.info("See some of the pairs: %s", folder.root / PREVIEW)
+        write_preview(folder, _preview(pairs))
 
     settings = [dataclasses.asdict(part) for part in (matcher.config, config.loss, config.mining)]
     inputs = [data, config.pairs.count, settings, weights_digest(matcher.network)]
@@ -65,14 +61,12 @@ def train_matcher(config: SegSwapTraining, folder: OutputFolder, cluster: Cluste
         trainer.run(threaded_batches(lambda index, _: Batch(pairs[index]), config.pairs.count, loop, steps))
     if cluster.leads:
         matcher = matcher._replace(network=trainer.model)
-        folder.remove("scores")
-        folder.write("matcher", {}, {FILE: encode_matcher(matcher)})
-        folder.write_manifest({"settings": dataclasses.asdict(config)})
+        write_model(folder, FILE, encode_matcher(matcher), {"settings": dataclasses.asdict(config)})
         if held_out:
             unseen = Pairs(held_out, dataclasses.replace(config.pairs, uses=1), describer, config.loop.seed)
             tests = list(parallel_map(unseen.__getitem__, range(config.test_pairs), usable_cores()))
             scores = score_masks(matcher.network, tests)
-            folder.write("scores", {}, {SCORES: json.dumps(scores, indent=2).encode() + b"\n"})
+            write_scores(folder, scores)
             print(text_table(["on unseen photos", ""], [[name, f"{value:.3f}"] for name, value in scores.items()]))
         log.info("Use it with: cbnc match A B --out OUT --matcher %s", folder.root)
     cluster.wait_for_all("scored")
@@ -102,17 +96,10 @@ def _photos(config: SegSwapTraining, run: Path, cluster: Cluster) -> tuple[list[
     return photos, list(parallel_map(file_digest, files + [photo.file for photo in photos], usable_cores()))
 
 
-def _preview(pairs: Pairs) -> pictures.Picture:
+def _preview(pairs: Pairs) -> Pixels:
     columns = []
     for scene in map(pairs.scene, range(8)):
         pasted = scene.pasted[0]
         a, b = (fit_inside(pixels, 168) for pixels in (scene.pixels, pasted.pixels))
-        columns.append(
-            [
-                a,
-                b,
-                pictures.overlay(a, np.asarray(pasted.source.mask)),
-                pictures.overlay(b, np.asarray(pasted.target.mask)),
-            ]
-        )
+        columns.append([a, b, pictures.overlay(a, pasted.source.mask), pictures.overlay(b, pasted.target.mask)])
     return pictures.sheet(list(zip(*columns, strict=True)), ["source", "pasted", "truth", "truth"])

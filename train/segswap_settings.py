@@ -4,8 +4,9 @@ import dataclasses
 import math
 from typing import Literal
 
-from cbnc_jax.errors import UsageError, require_range
+from cbnc_jax.errors import UsageError
 from cbnc_jax.segswap.settings import DescriptorConfig, NetworkConfig
+from cbnc_jax.settings import require_range
 from train.settings import LoopConfig
 
 Term = Literal["mask", "transported", "field", "weak", "overlap"]

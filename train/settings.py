@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Literal, get_args
 
-from cbnc_jax.errors import require_choice, require_range
+from cbnc_jax.settings import require_choice, require_range
 
 Schedule = Literal["steps", "cosine"]
 

@@ -1,6 +1,5 @@
 """From labelled photos to training examples: masks, edge maps, and a picture of both."""
 
-import collections
 import dataclasses
 import functools
 import json
@@ -16,17 +15,19 @@ from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.counterparts import counterparts
 from cbnc_jax.batch.edges import EdgeJob, edges_folder
+from cbnc_jax.batch.results import RESULTS, Row, tally_rows
 from cbnc_jax.batch.segment import Job, segment_folder
-from cbnc_jax.batch.summaries import RESULTS, Row
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.loading import load_config
 from cbnc_jax.errors import CbncError, ImageError
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.images import read_small
-from cbnc_jax.io.lists import numbered_lines
+from cbnc_jax.io.masks import read_small_mask
+from cbnc_jax.io.pixels import Pixels
+from cbnc_jax.io.text import numbered_lines
 from cbnc_jax.report import pictures
 from cbnc_jax.sketch.geometry import centred
-from cbnc_jax.sketch.samples import Example, draw_sample, read_small_mask
+from cbnc_jax.sketch.samples import Example, draw_sample
 from cbnc_jax.store.files import file_digest, fingerprint
 from train.sketch_settings import SketchTraining
 
@@ -59,7 +60,7 @@ def prepare(config: SketchTraining, photos: Collection, base: Path, run: Path, c
         )
         for row in used
     ]
-    statuses = collections.Counter(row["status"] for row in rows)
+    statuses = tally_rows(rows).statuses
     counts = {"used": len(used), "absent": statuses["absent"], "failed": statuses["failed"]}
     log.info("Training on %d photos; left out %d whose object is absent, and %d that failed.", *counts.values())
     if not examples:
@@ -88,7 +89,7 @@ def edge_maps(
     return edges_folder(EdgeJob(photos, out, masks, ready_made, side, cluster), config.edges)
 
 
-def preview(config: SketchTraining, examples: Sequence[Example]) -> pictures.Picture:
+def preview(config: SketchTraining, examples: Sequence[Example]) -> Pixels:
     """A column for each of a few photos: the photo, its mask, its edges, and samples of it."""
     rng, inputs = np.random.default_rng(config.loop.seed), config.sample.inputs
     kinds = [inputs[draw % len(inputs)] for draw in range(max(_DRAWS, len(inputs)))]

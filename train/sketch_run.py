@@ -1,7 +1,6 @@
 """The stages of `python -m train.sketch`, in order."""
 
 import dataclasses
-import json
 import logging
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.labelled import collect_labelled
 from cbnc_jax.errors import UsageError
 from cbnc_jax.io import tfds
-from cbnc_jax.io.images import encode
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.models.weights_file import weights_digest
@@ -19,12 +17,11 @@ from cbnc_jax.sketch.network import FILE, build_network, encode_classifier, load
 from cbnc_jax.store.folder import OutputFolder
 from train import sketch_fit, sketch_scores
 from train.demo_data import write_demo_data
+from train.run_files import write_model, write_preview, write_scores
 from train.sketch_data import prepare, preview
 from train.sketch_settings import SketchTraining
 
 log = logging.getLogger("cbnc_jax.train")
-
-PREVIEW, SCORES = "preview.png", "scores.json"
 
 
 def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster) -> int:
@@ -46,8 +43,7 @@ def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster)
 
     data = prepare(config, photos, base, folder.root, cluster)
     if cluster.leads:
-        folder.write("preview", {}, {PREVIEW: encode(preview(config, data.examples))})
-        log.info("See what the network is shown: %s", folder.root / PREVIEW)
+        write_preview(folder, preview(config, data.examples))
     if config.preview_only:
         return data.counts["failed"]
 
@@ -57,9 +53,8 @@ def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster)
     network = fit(network, data.examples, config, folder.root, inputs)
     failed = data.counts["failed"]
     if cluster.leads:
-        folder.remove("scores")
-        folder.write("classifier", {}, {FILE: encode_classifier(network, classes)})
-        folder.write_manifest({"settings": dataclasses.asdict(config), "classes": classes})
+        facts = {"settings": dataclasses.asdict(config), "classes": classes}
+        write_model(folder, FILE, encode_classifier(network, classes), facts)
         # Through the saved file, as `cbnc classify` would.
         classifier = SketchClassifier(folder.root)
         scores = {"photos": data.counts, "seed": config.loop.seed}
@@ -68,7 +63,7 @@ def train_sketch(config: SketchTraining, folder: OutputFolder, cluster: Cluster)
         if sketches:
             scores["sketches"] = tested = sketch_scores.score_sketches(classifier, sketches)
             failed += tested["failed"]
-        folder.write("scores", {}, {SCORES: json.dumps(scores, indent=2).encode() + b"\n"})
+        write_scores(folder, scores)
         print(sketch_scores.summary(scores))
         log.info("Use it with: cbnc classify SKETCHES --checkpoint %s", folder.root)
     cluster.wait_for_all("scored")

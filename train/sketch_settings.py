@@ -4,7 +4,8 @@ import dataclasses
 import math
 
 from cbnc_jax.coseg.settings import CutMethod, Preset
-from cbnc_jax.errors import UsageError, require_range
+from cbnc_jax.errors import UsageError
+from cbnc_jax.settings import require_range
 from cbnc_jax.sketch.settings import EdgeConfig, NetworkConfig, SampleConfig
 from train.settings import LoopConfig
 

@@ -9,7 +9,8 @@ import numpy as np
 from cbnc_jax.batch.search import SHOWN
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.streams import parallel_map, usable_cores
-from cbnc_jax.io.images import encode, fit_inside, read_photo
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.report.gallery import Card, Section, gallery
 from cbnc_jax.segswap.retrieval import Answer, Box, Hit

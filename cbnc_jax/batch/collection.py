@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cbnc_jax.batch.settings import OUTPUT_FOLDERS
-from cbnc_jax.coseg.executor import sample_first
 from cbnc_jax.errors import UsageError
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.folders import list_images, sample_first
 from cbnc_jax.io.images import SUFFIXES
 from cbnc_jax.store.folder import is_output_folder
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cbnc_jax.batch.scenes import demo_scenes
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
-from cbnc_jax.io.images import encode, fit_inside
+from cbnc_jax.io.pixels import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import OutputFolder
 

@@ -1,32 +1,25 @@
-"""A folder of images to its clusters of repeated details: a list, masks, and a page."""
+"""A folder of images to its clusters of repeated details."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from cbnc_jax.batch.collection import Collection, output_stems
+from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.descriptors import DescriptorStore
-from cbnc_jax.batch.progress import progress_bar, report_failures
+from cbnc_jax.batch.findings import write_findings
+from cbnc_jax.batch.progress import progress_bar
+from cbnc_jax.batch.results import report_failures
 from cbnc_jax.errors import CbncError, UsageError
-from cbnc_jax.features.streams import parallel_map, usable_cores
-from cbnc_jax.io.images import at_most, encode, read_photo
-from cbnc_jax.io.masks import enlarged_mask
-from cbnc_jax.report import pictures
-from cbnc_jax.report.gallery import FIRST_PAGE, Card, Section, gallery
-from cbnc_jax.segswap.discovery import Discovery, Pair, discover, potential, potential_mask
+from cbnc_jax.report.gallery import FIRST_PAGE
+from cbnc_jax.segswap.discovery import Pair, discover
 from cbnc_jax.segswap.matcher import Matcher
 from cbnc_jax.segswap.settings import DiscoveryConfig
-from cbnc_jax.store.files import json_lines
 from cbnc_jax.store.folder import OutputFolder
 
 log = logging.getLogger(__name__)
-
-CLUSTERS, DUPLICATES = "clusters.jsonl", "duplicates.jsonl"
-_SIDE = 240  # Of GrabCut's input, and of the page's pictures.
 
 
 def discover_folder(
@@ -55,9 +48,9 @@ def discover_folder(
             folder.remove(record.name)
         settings = dataclasses.asdict(matcher.config) | {"discovery": dataclasses.asdict(config)}
         folder.write_manifest({"images": origin, "settings": settings})
-        _write(folder, images, paths, found, matcher.describer.grid)
+        write_findings(folder, images, paths, found, matcher.describer.grid)
     log.info(
-        "%d clusters, and %d groups of duplicates. See %s", len(found.clusters), len(found.duplicates), out / FIRST_PAGE
+        "Clusters: %d. Groups of duplicates: %d. See %s", len(found.clusters), len(found.duplicates), out / FIRST_PAGE
     )
     return errors
 
@@ -67,53 +60,3 @@ def _track(label: str, pairs: list[Pair]) -> Iterator[Pair]:
         for pair in pairs:
             yield pair
             advance()
-
-
-def _write(folder: OutputFolder, images: Collection, paths: list[str], found: Discovery, grid: int) -> None:
-    by_path = output_stems(images)
-    stems = [by_path[path] for path in paths]
-    ranks: list[list[int]] = [[] for _ in paths]
-    for rank, cluster in enumerate(found.clusters, 1):
-        for image in cluster.images:
-            ranks[image].append(rank)
-    duplicated = {image for group in found.duplicates for image in group}
-
-    def write_image(image: int) -> None:
-        """masks/ holds its mask in its best cluster, or an empty one, so that it mirrors the images."""
-        photo = read_photo(images.root / paths[image], 2 * _SIDE**2)
-        small, stem = at_most(photo.pixels, _SIDE), stems[image]
-        files = {f"report/photos/0/{stem}.jpg": encode(small, ".jpg")} if image in duplicated else {}
-        for rank in ranks[image]:
-            mask = potential_mask(small, potential(found.graph, found.clusters[rank - 1], image, grid))
-            files[f"clusters/{rank}/{stem}.png"] = encoded = encode(enlarged_mask(mask, photo.shape))
-            files[f"report/photos/{rank}/{stem}.jpg"] = encode(pictures.overlay(small, mask.view(np.uint8)), ".jpg")
-            files.setdefault(f"masks/{stem}.png", encoded)
-        if not ranks[image]:
-            files[f"masks/{stem}.png"] = encode(np.zeros(photo.shape, np.uint8))
-        folder.write(paths[image], {}, files)
-
-    with progress_bar("Masking", len(paths)) as advance:
-        for _ in parallel_map(write_image, range(len(paths)), usable_cores()):
-            advance()
-
-    def card(rank: int, image: int) -> Card:
-        picture = f"report/photos/{rank}/{stems[image]}.jpg"
-        return Card(paths[image], "", picture, f"clusters/{rank}/{stems[image]}.png" if rank else picture)
-
-    rows, sections = [], []
-    for rank, cluster in enumerate(found.clusters, 1):
-        members = [{"path": paths[image], "mask": card(rank, image).link} for image in cluster.images]
-        rows.append({"rank": rank, "energy": cluster.energy, "matches": len(cluster.vertices), "images": members})
-        sections.append(
-            Section(f"Cluster {rank}, energy {cluster.energy:.1f}", [card(rank, i) for i in cluster.images])
-        )
-    sections += [
-        Section(f"Duplicates {n}", [*map(functools.partial(card, 0), g)]) for n, g in enumerate(found.duplicates, 1)
-    ]
-    lists: dict[str, list] = {
-        CLUSTERS: rows,
-        DUPLICATES: [{"paths": [paths[image] for image in group]} for group in found.duplicates],
-    }
-    summary = [f"{len(found.clusters)} details that three or more of {len(paths)} images repeat, the surest first."]
-    pages = gallery("Discovery", summary, sections, "An image and its part in the cluster", 1)
-    folder.write("/summaries", {}, pages | {name: json_lines(lines) for name, lines in lists.items()})

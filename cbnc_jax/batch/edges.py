@@ -7,11 +7,12 @@ from pathlib import Path
 from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.mirror import Mirror, Worker, mirror_folder
-from cbnc_jax.batch.summaries import Row
+from cbnc_jax.batch.results import Row
 from cbnc_jax.errors import ImageError
-from cbnc_jax.features.devices import keep_compilations_on_disk, local_devices
-from cbnc_jax.io.images import MAX_PIXELS, Photo, at_most, resize
+from cbnc_jax.features.devices import local_devices
+from cbnc_jax.io.images import MAX_PIXELS, Photo
 from cbnc_jax.io.masks import read_binary_mask
+from cbnc_jax.io.pixels import at_most, resize
 from cbnc_jax.sketch.detectors import EdgeDetector, Edges, mask_edges, weight_files
 from cbnc_jax.sketch.settings import EdgeConfig
 from cbnc_jax.store.files import file_digest
@@ -47,7 +48,6 @@ def edges_folder(job: EdgeJob, config: EdgeConfig, device: str | None = None) ->
     detection = {"detectors": config.detectors, "size": config.size, "precision": config.precision, "weights": weights}
 
     def start() -> Worker:
-        keep_compilations_on_disk()
         return EdgeDetector(config, local_devices(device)) if detects else _AsGiven()
 
     def finish(path: str, photo: Photo, edges: Edges) -> tuple[Edges, str]:

@@ -1,18 +1,18 @@
-"""Class models for a folder of groups: fitting them, and matching them to the groups of another."""
+"""A folder of groups to a file of class models."""
 
 import contextlib
 import logging
 import tempfile
 from pathlib import Path
 
-from cbnc_jax.batch.collection import Collection, collect
+from cbnc_jax.batch.announcement import announce
+from cbnc_jax.batch.collection import collect
 from cbnc_jax.batch.datasets import unpack_dataset
-from cbnc_jax.batch.progress import announce, progress_bar
-from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.executor import Entry, Group
-from cbnc_jax.coseg.model_file import load_class_models, require_replaceable, save_class_models
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.coseg.model_file import require_replaceable, save_class_models
+from cbnc_jax.errors import CbncError
 from cbnc_jax.io import tfds
 
 log = logging.getLogger(__name__)
@@ -50,21 +50,3 @@ def fit_folder(images: str | Path, out: Path, cosegmenter: Cosegmenter, group_de
     save_class_models(out, models, cosegmenter.config.preset)
     log.info("Saved %d class model%s in %s.", len(models), "s" * (len(models) > 1), out)
     return failures
-
-
-def match_models(file: Path, collection: Collection, cosegmenter: Cosegmenter) -> dict[str, ClassModel]:
-    """A file's only model serves every group; several are matched by name."""
-    models, preset = load_class_models(file)
-    try:
-        models = {name: cosegmenter.stages.check(model) for name, model in models.items()}
-    except UsageError as error:
-        raise UsageError(f"{file}, of preset {preset}: {error}") from error
-    if len(models) == 1:
-        return dict.fromkeys(collection.groups, *models.values())
-    matched = {}
-    for group in collection.groups:
-        if (model := models.get(group) or models.get(collection.label(group))) is None:
-            known = ", ".join(list(models)[:10]) + ", ..." * (len(models) > 10)
-            raise UsageError(f"{file}: has no model for {collection.label(group)}; name the folder as one of {known}")
-        matched[group] = model
-    return matched

@@ -8,8 +8,8 @@ import numpy as np
 from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.mirror import Mirror, Worker, mirror_folder
-from cbnc_jax.batch.summaries import Row
-from cbnc_jax.features.devices import keep_compilations_on_disk, local_devices
+from cbnc_jax.batch.results import Row
+from cbnc_jax.features.devices import local_devices
 from cbnc_jax.io.images import Photo
 from cbnc_jax.io.masks import enlarged_mask
 from cbnc_jax.segswap.lost import FEATURES, Lost
@@ -19,7 +19,6 @@ def lost_folder(
     photos: Collection, out: Path, refine: bool = True, device: str | None = None, cluster: Cluster | None = None
 ) -> list[Row]:
     def start() -> Worker:
-        keep_compilations_on_disk()
         return Lost(local_devices(device), refine)
 
     def finish(path: str, photo: Photo, mask: np.ndarray) -> tuple[np.ndarray, str]:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import Photo, encode, fit_inside
+from cbnc_jax.errors import naming
+from cbnc_jax.io.images import Photo
+from cbnc_jax.io.pixels import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.segswap.matcher import Match, Matcher
 from cbnc_jax.store.folder import OutputFolder
@@ -43,7 +44,5 @@ def match_files(a: Path, b: Path, out: Path, matcher: Matcher) -> Match:
 
 
 def _read(matcher: Matcher, path: Path) -> Photo:
-    try:
+    with naming(path):
         return matcher.read(path)
-    except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error

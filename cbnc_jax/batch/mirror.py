@@ -1,6 +1,5 @@
 """A folder of photos to one image for each, resumably: the plumbing of `cbnc edges` and `cbnc lost`."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
@@ -14,12 +13,13 @@ import numpy as np
 from cbnc_jax import __version__
 from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import Collection, output_stems
-from cbnc_jax.batch.plan import identify_photo, remove_orphans, require_same_photos
-from cbnc_jax.batch.progress import progress_bar, report_failures
-from cbnc_jax.batch.summaries import RECORD, RESULTS, Row
+from cbnc_jax.batch.progress import progress_bar
+from cbnc_jax.batch.results import RESULTS, SUMMARIES, Row, report_failures, tally_rows
+from cbnc_jax.batch.resuming import identify_photo, remove_orphans, require_same_photos
 from cbnc_jax.errors import ImageError
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
-from cbnc_jax.io.images import Photo, encode, read_photo
+from cbnc_jax.io.images import Photo, read_photo
+from cbnc_jax.io.pixels import encode
 from cbnc_jax.store.files import fingerprint, json_lines
 from cbnc_jax.store.folder import ForeignFileError, OutputFolder
 
@@ -80,7 +80,7 @@ def mirror_folder(photos: Collection, out: Path, mirror: Mirror, cluster: Cluste
         todo = [task for path in mine if (task := _plan(folder, mirror, path, stems[path], sources.get(path)))]
         worker = mirror.start() if todo else None  # Before anything is removed, since its weights may be refused.
         if cluster.leads:
-            folder.remove(RECORD)
+            folder.remove(SUMMARIES)
             folder.require_free(RESULTS)
             folder.write_manifest({"images": origin, "method": mirror.method})
             remove_orphans(folder, stems)
@@ -95,16 +95,16 @@ def mirror_folder(photos: Collection, out: Path, mirror: Mirror, cluster: Cluste
         cluster.wait_for_all(f"{out.name} written")
         rows = [record.facts["row"] | {"key": record.facts["key"]} for record in map(folder.read, stems) if record]
         if cluster.leads:
-            folder.write(RECORD, {}, {RESULTS: json_lines(rows)})
-            report_failures({row["path"]: row["error"] for row in rows if "error" in row}, out / RESULTS)
+            folder.write(SUMMARIES, {}, {RESULTS: json_lines(rows)})
+            report_failures(tally_rows(rows).errors, out / RESULTS)
     return rows
 
 
 def conclude(rows: Sequence[Row], out: Path) -> int:
     """Says how it went, and returns the exit status."""
-    statuses = collections.Counter(row["status"] for row in rows)
-    log.info("%d ok, %d absent, %d failed. See %s", statuses["ok"], statuses["absent"], statuses["failed"], out)
-    return int(bool(statuses["failed"]))
+    tally = tally_rows(rows)
+    log.info("%s. See %s", tally, out)
+    return int(bool(tally.errors))
 
 
 def _plan(folder: OutputFolder, mirror: Mirror, path: str, stem: str, source: Path | None) -> _Task | None:
@@ -133,10 +133,8 @@ def _write(
             fail(task, error)
     for (task, photo), output in zip(photos, worker([photo.pixels for _, photo in photos]), strict=True):
         try:
-            (image, status), file = (
-                mirror.finish(task.path, photo, output),
-                f"{mirror.subfolder}/{task.stem}{mirror.suffix}",
-            )
+            image, status = mirror.finish(task.path, photo, output)
+            file = f"{mirror.subfolder}/{task.stem}{mirror.suffix}"
             row = {"path": task.path, mirror.field: file, "status": status}
             folder.write(task.path, task._asdict() | {"row": row}, {file: encode(image, mirror.suffix)})
         except (ImageError, ForeignFileError) as error:

@@ -11,7 +11,8 @@ from jaxtyping import UInt8
 from cbnc_jax.batch.plan import Task
 from cbnc_jax.coseg.executor import Outcome
 from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import encode, fit_inside, read_photo
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import ForeignFileError, OutputFolder
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cbnc_jax.batch.answers import companion_folder, write_answers
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.descriptors import DescriptorStore
-from cbnc_jax.batch.progress import report_failures
+from cbnc_jax.batch.results import report_failures
 from cbnc_jax.batch.search import Search
 from cbnc_jax.io.shortlists import read_shortlists
 from cbnc_jax.report.gallery import FIRST_PAGE

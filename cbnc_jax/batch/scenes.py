@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from skimage import data
 
-from cbnc_jax.io.images import read_photo, resize
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import resize
 
 SIDE = 384
 

@@ -12,17 +12,21 @@ from typing import Any, get_args
 
 from cbnc_jax import __version__
 from cbnc_jax.batch import datasets, outputs, summaries, trial
+from cbnc_jax.batch.announcement import announce
+from cbnc_jax.batch.class_models import match_models
 from cbnc_jax.batch.cluster import Cluster
 from cbnc_jax.batch.collection import Collection, collect_apart, output_stems
-from cbnc_jax.batch.fit import match_models
-from cbnc_jax.batch.plan import Planner, remove_orphans, require_same_photos
-from cbnc_jax.batch.progress import announce, progress_bar, report_failures
+from cbnc_jax.batch.plan import Planner
+from cbnc_jax.batch.progress import progress_bar
+from cbnc_jax.batch.results import RESULTS, SUMMARIES, Tally, report_failures, tally_rows
+from cbnc_jax.batch.resuming import remove_orphans, require_same_photos
 from cbnc_jax.batch.settings import Export
 from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.coseg.executor import Group
-from cbnc_jax.errors import UsageError, require_choice
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io import tfds
+from cbnc_jax.settings import require_choice
 from cbnc_jax.store.folder import OutputFolder
 
 log = logging.getLogger(__name__)
@@ -59,7 +63,7 @@ class Job:
         return str(self.images if self.is_dataset else Path(self.images).resolve())
 
 
-def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
+def segment_folder(job: Job, cosegmenter: Cosegmenter) -> Tally:
     """Brings `job.out` up to date. Process 0 returns the tally of the whole run; the others, an empty one."""
     cluster, folder = job.cluster, OutputFolder(job.out, "masks")
     whole = None if job.is_dataset else _collect(job)
@@ -86,7 +90,7 @@ def segment_folder(job: Job, cosegmenter: Cosegmenter) -> summaries.Tally:
         _run(cosegmenter, groups, sum(map(len, share.values())), folder, exports, classes)
         cluster.wait_for_all("segmented")
 
-        tally = summaries.Tally()
+        tally = tally_rows([])
         if cluster.leads:
             tally = summaries.write_summaries(folder, collection, exports, classes, cosegmenter.config.preset)
             folder.write_manifest(manifest | {"complete": True})
@@ -119,7 +123,7 @@ def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
     if job.sample and earlier and not earlier["sample"]:
         raise UsageError(f"{job.out}: holds a full run, which --sample would replace; choose another --out")
     exports = job.exports | set(earlier.get("exports", ()))
-    record = folder.read(summaries.RECORD)
+    record = folder.read(SUMMARIES)
     for file in summaries.summary_files(exports):
         folder.require_free(file, record and record.files.get(file))
 
@@ -127,7 +131,7 @@ def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
     classes: dict[str, int] = earlier.get("classes", {})
     for group in planner.collection.groups:
         classes.setdefault(group, len(classes) + 1)
-    folder.remove(summaries.RECORD)
+    folder.remove(SUMMARIES)
     folder.write_manifest(_manifest(job, cosegmenter, exports) | {"classes": classes})
     remove_orphans(folder, planner.stems)
 
@@ -167,8 +171,8 @@ def _run(
             advance()
 
 
-def _conclude(job: Job, tally: summaries.Tally, exports: frozenset[str]) -> None:
-    report_failures(tally.errors, job.out / summaries.RESULTS)
+def _conclude(job: Job, tally: Tally, exports: frozenset[str]) -> None:
+    report_failures(tally.errors, job.out / RESULTS)
     if training := exports & summaries.TRAINING_EXPORTS:
         statuses = tally.statuses
         left_out = (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from cbnc_jax import __version__
 from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.report.tables import printable
 
 COMMANDS = {
@@ -45,8 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_command(run: Callable[[list[str]], int], arguments: list[str]) -> int:
-    """Sends messages to standard error, and turns errors into one line and an exit status."""
+    """Readies the process, sends messages to standard error, and turns errors into one line and an exit status."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Or a failed download logs each of its retries.
+    keep_freed_memory()
     before = log.handlers, log.propagate
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cbnc_jax.cli.options import Parser, add_device_option
 from cbnc_jax.errors import UsageError
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.report.tables import printable
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,6 @@ def run(arguments: list[str]) -> int:
     given = parser.parse_args(arguments)
     if given.top < 1:
         raise UsageError(f"--top {given.top}: must be 1 or more")
-    keep_freed_memory()
 
     from cbnc_jax import SketchClassifier
     from cbnc_jax.batch.collection import collect

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from cbnc_jax.cli.options import Parser, add_device_option, add_settings, read_settings
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.segswap.settings import DiscoveryConfig, MatchConfig
 
 
@@ -16,7 +15,6 @@ def run(arguments: list[str]) -> int:
     add_settings(parser, MatchConfig)
     parser.add_argument("--discovery", type=DiscoveryConfig, default=DiscoveryConfig())
     config, given = read_settings(parser, MatchConfig, parser.parse_args(arguments))
-    keep_freed_memory()
 
     from cbnc_jax import Matcher
     from cbnc_jax.batch.collection import collect_apart

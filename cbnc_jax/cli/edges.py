@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from cbnc_jax.cli.options import Parser, add_device_option, add_settings, read_settings
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.sketch.settings import EdgeConfig
 
 
@@ -15,7 +14,6 @@ def run(arguments: list[str]) -> int:
     add_device_option(parser)
     add_settings(parser, EdgeConfig)
     config, given = read_settings(parser, EdgeConfig, parser.parse_args(arguments))
-    keep_freed_memory()
 
     from cbnc_jax.batch.collection import collect_apart
     from cbnc_jax.batch.counterparts import counterparts

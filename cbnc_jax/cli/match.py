@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 from cbnc_jax.cli.options import Parser, add_device_option, add_settings, read_settings
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.segswap.settings import MatchConfig
 
 log = logging.getLogger(__name__)
@@ -18,7 +17,6 @@ def run(arguments: list[str]) -> int:
     add_device_option(parser)
     add_settings(parser, MatchConfig)
     config, given = read_settings(parser, MatchConfig, parser.parse_args(arguments))
-    keep_freed_memory()
 
     from cbnc_jax import Matcher
     from cbnc_jax.batch.match import PICTURE, match_files

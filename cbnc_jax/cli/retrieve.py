@@ -6,7 +6,6 @@ import jsonargparse
 
 from cbnc_jax.cli.options import Parser, add_device_option, add_settings, read_settings
 from cbnc_jax.errors import UsageError
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.segswap.settings import MatchConfig, SearchConfig
 
@@ -14,7 +13,6 @@ from cbnc_jax.segswap.settings import MatchConfig, SearchConfig
 def run(arguments: list[str]) -> int:
     config, given = _parse(arguments)
     search = SearchConfig(given.candidates, given.detections)
-    keep_freed_memory()
 
     from cbnc_jax import Matcher
     from cbnc_jax.batch.collection import collect

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.executor import Entry, Executor, Group, sample_first
+from cbnc_jax.coseg.executor import Entry, Executor, Group
 from cbnc_jax.coseg.result import Result
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig
 from cbnc_jax.coseg.stages import Stages
-from cbnc_jax.errors import ImageError, require_choice
+from cbnc_jax.errors import ImageError
 from cbnc_jax.features.backbone import Backbone
-from cbnc_jax.features.devices import keep_compilations_on_disk, local_devices
+from cbnc_jax.features.devices import local_devices
+from cbnc_jax.io.folders import sample_first
 from cbnc_jax.io.images import ImageSource, several
 from cbnc_jax.refine.refiner import Refiner
+from cbnc_jax.settings import require_choice
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,6 @@ class Cosegmenter:
         if isinstance(config, str):
             require_choice("preset", config, tuple(PRESETS))
             config = PRESETS[config]
-        keep_compilations_on_disk()
         self.config = config
         self.stages = Stages(config, local_devices(device), backbone, refiner)
         self.executor = Executor(self.stages)

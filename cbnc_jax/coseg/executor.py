@@ -5,11 +5,9 @@ Batches run on across the ends of groups, so small groups fill them too. Only a 
 
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -22,7 +20,8 @@ from cbnc_jax.coseg.segment import Segmentation
 from cbnc_jax.coseg.stages import Description, Stages
 from cbnc_jax.errors import ImageError
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
-from cbnc_jax.io.images import ImageSource, Photo, read_photo, resize
+from cbnc_jax.io.images import ImageSource, Photo, read_photo
+from cbnc_jax.io.pixels import resize
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
 WORKING_PIXELS = 750_000
@@ -66,12 +65,6 @@ class _Work:
     model: ClassModel | None = None
     segmentation: Segmentation | None = None
     result: Result | None = None
-
-
-def sample_first(names: Sequence[str], size: int) -> list[int]:
-    """Indices, with a repeatable sample first. It goes by a hash of the stem, so a new photo seldom changes it."""
-    by_hash = sorted(range(len(names)), key=lambda i: hashlib.sha256(os.fsencode(PurePath(names[i]).stem)).digest())
-    return sorted(by_hash[:size]) + sorted(by_hash[size:])
 
 
 class Executor:

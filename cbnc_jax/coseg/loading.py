@@ -8,8 +8,8 @@ from typing import Any
 import jsonargparse
 
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig
-from cbnc_jax.errors import UsageError, require_choice
-from cbnc_jax.settings import flat_settings, require_values
+from cbnc_jax.errors import UsageError
+from cbnc_jax.settings import flat_settings, require_choice, require_values
 
 
 def load_config(

@@ -4,10 +4,11 @@ import dataclasses
 import math
 from typing import Literal, get_args
 
-from cbnc_jax.errors import UsageError, require_choice, require_range
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features import settings as models
 from cbnc_jax.features.settings import FeatureConfig, Precision
 from cbnc_jax.refine.settings import RefineConfig
+from cbnc_jax.settings import require_choice, require_range
 
 Preset = Literal["paper", "paper-s16", "fast", "default", "best"]
 RelevanceMethod = Literal["principal", "recurring"]

@@ -22,7 +22,8 @@ from cbnc_jax.features.backbone import Backbone
 from cbnc_jax.features.devices import BatchProgram, batch_size_for, stack_padded
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.streams import chunked
-from cbnc_jax.io.images import Photo, resize
+from cbnc_jax.io.images import Photo
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.refine.crf import crf_refine
 from cbnc_jax.refine.enlarge import snap_to_edges
 from cbnc_jax.refine.grabcut import grabcut_refiner
@@ -51,7 +52,6 @@ class Stages:
         refiner: Refiner | None = None,
     ) -> None:
         self.config, self.devices = config, devices
-        # A CPU is fastest on one photo at a time, whose activations then stay in cache.
         self.batch_size = batch_size_for(devices, config.batch_size)
         features = config.class_features, config.graph_features
         self.extractor = Extractor(features, config.precision, devices, self.batch_size, backbone)

@@ -11,7 +11,7 @@ import numpy as np
 from cbnc_jax.errors import UsageError
 from cbnc_jax.evaluation.overlap import box_iou
 from cbnc_jax.evaluation.ranking import average_precision, recalls
-from cbnc_jax.io.lists import read_text
+from cbnc_jax.io.text import read_text
 from cbnc_jax.segswap.retrieval import Box, Hit
 
 _LEAST_OVERLAP = 0.3

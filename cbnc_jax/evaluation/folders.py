@@ -1,13 +1,13 @@
 """Scores a folder of predictions against a folder of true masks."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 
 from cbnc_jax.evaluation.layouts import pair_masks
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
+from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.masks import read_binary_mask, read_grey_mask
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,9 @@ def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
             predicted = cv2.resize(predicted, true.shape[::-1])
         return score_image(predicted, true)
 
-    with ThreadPoolExecutor(4) as pool:
-        classes = {name: list(pool.map(score, pairs)) for name, pairs in pair_masks(masks, truth).items()}
+    classes = {
+        name: list(parallel_map(score, pairs, usable_cores())) for name, pairs in pair_masks(masks, truth).items()
+    }
     if resized:
         log.warning("Resized %d predictions, such as %s, to the size of their true masks.", len(resized), min(resized))
     return classes

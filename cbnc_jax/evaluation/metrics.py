@@ -1,18 +1,21 @@
-"""J and P of co-segmentation; MAE, maximum F and S-measure of co-saliency, through PySODMetrics."""
+"""J and P of co-segmentation; MAE, maximum F and S-measure (Fan et al.) of co-saliency.
+
+All five depend only on how often each grey level meets each true label. So the pixels are counted once, and the rest is
+arithmetic on 512 numbers, whatever the image's size.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from cbnc_jax.errors import CbncError
-from cbnc_jax.evaluation.overlap import iou
+Counts = Float[np.ndarray, "2 256"]  # Of the background's pixels and of the object's, by predicted level.
+Values = Float[np.ndarray, "256"]  # What each level stands for, from 0 to 1.
 
-try:
-    import py_sod_metrics as sod
-except ImportError as error:
-    raise CbncError("scoring masks needs the `eval` extra: pip install pysodmetrics") from error
+_BETA_SQUARED = 0.3
+_LABELS = np.array([[0.0], [1.0]])
 
 
 class ImageScores(NamedTuple):
@@ -39,17 +42,18 @@ class Scores(NamedTuple):
 
 def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Bool[np.ndarray, "H W"]) -> ImageScores:
     """J and P cut the prediction at half grey. The other three first stretch it to the full range, as is customary."""
-    mask = predicted > 127
-    f_handler = sod.FmeasureHandler(with_dynamic=True, with_adaptive=False, beta=0.3)
-    mae, structure = sod.MAE(), _Smeasure()
-    for metric in (mae, structure, sod.FmeasureV2({"f": f_handler})):
-        metric.step(predicted, truth * np.uint8(255))
+    quadrants = [_count(predicted[part], truth[part]) for part in _quadrants(truth) if truth[part].size]
+    counts = np.sum(quadrants, 0)
+    low, high = np.flatnonzero(counts.sum(0))[[0, -1]] / 255
+    values = np.arange(256) / 255
+    values = ((values - low) / (high - low)).clip(0, 1) if high > low else values
+    (rejected, false), (missed, found) = counts.reshape(2, 2, 128).sum(2)
     return ImageScores(
-        jaccard=iou(mask, truth),
-        accuracy=float(np.mean(mask == truth)),
-        mae=mae.maes[0],
-        f_curve=f_handler.dynamic_results[0],
-        s_measure=structure.sms[0],
+        jaccard=found / (found + false + missed) if found + false + missed else 1.0,
+        accuracy=(found + rejected) / counts.sum(),
+        mae=_mean(np.abs(values - _LABELS), counts),
+        f_curve=_f_curve(counts, values),
+        s_measure=_s_measure(quadrants, values),
     )
 
 
@@ -66,7 +70,46 @@ def summarise(classes: Mapping[str, Sequence[ImageScores]]) -> Scores:
     )
 
 
-class _Smeasure(sod.Smeasure):
-    def ssim(self, pred: np.ndarray, gt: np.ndarray) -> float:
-        """A centroid on the last row or column leaves a quadrant empty. It weighs nothing, but its NaN spreads."""
-        return super().ssim(pred, gt) if pred.size else 0.0
+def _count(predicted: UInt8[np.ndarray, "H W"], truth: Bool[np.ndarray, "H W"]) -> Counts:
+    return cv2.calcHist([truth.view(np.uint8), predicted], [0, 1], None, [2, 256], [0, 2, 0, 256]).astype(float)
+
+
+def _quadrants(truth: Bool[np.ndarray, "H W"]) -> list[tuple[slice, slice]]:
+    """They meet just past the object's centroid."""
+    moments = cv2.moments(truth.view(np.uint8))
+    y, x = (1 + round(moments[name] / max(moments["m00"], 1)) for name in ("m01", "m10"))
+    return [(rows, columns) for rows in (slice(y), slice(y, None)) for columns in (slice(x), slice(x, None))]
+
+
+def _f_curve(counts: Counts, values: Values) -> Float[np.ndarray, "256"]:
+    """At each threshold, from the highest down."""
+    false, found = (np.bincount((255 * values).astype(int), row, 256)[::-1].cumsum() for row in counts)
+    return (1 + _BETA_SQUARED) * found / np.maximum(_BETA_SQUARED * counts[1].sum() + found + false, _BETA_SQUARED)
+
+
+def _s_measure(quadrants: Sequence[Counts], values: Values) -> float:
+    """The mean of two likenesses to the truth: of object and background as wholes, and of each quadrant's structure."""
+    counts = np.sum(quadrants, 0)
+    right = np.stack([1 - values, values])
+    if not counts.any(1).all():
+        return _mean(right, counts)
+    wholes = [_evenness(*side) for side in zip(right, counts, strict=True)]
+    regions = [_structure(values, quadrant) for quadrant in quadrants]
+    return max(0.0, (_mean(np.array(wholes), counts.sum(1)) + _mean(np.array(regions), np.sum(quadrants, (1, 2)))) / 2)
+
+
+def _evenness(values: Values, counts: Float[np.ndarray, "256"]) -> float:
+    mean, size = _mean(values, counts), counts.sum()
+    return 2 * mean / (mean**2 + 1 + np.sqrt(np.sum(counts * (values - mean) ** 2) / max(size - 1, 1)))
+
+
+def _structure(values: Values, counts: Counts) -> float:
+    """SSIM without its constants."""
+    x, y = _mean(values, counts), _mean(_LABELS, counts)
+    alike = 4 * x * y * _mean((values - x) * (_LABELS - y), counts)
+    most = (x**2 + y**2) * _mean((values - x) ** 2 + (_LABELS - y) ** 2, counts)
+    return alike / most if most else 1.0
+
+
+def _mean(values: np.ndarray, counts: np.ndarray) -> float:
+    return float(np.sum(values * (counts / counts.sum())))

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from cbnc_jax.errors import UsageError
 from cbnc_jax.evaluation.ranking import average_precision, recalls
-from cbnc_jax.io.lists import read_text
+from cbnc_jax.io.text import read_text
 
 Position = tuple[float, float]
 

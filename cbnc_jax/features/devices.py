@@ -51,6 +51,7 @@ class BatchProgram:
     def __init__(
         self, function: Callable[[Any, Any], Any], weights: Any, devices: Sequence[jax.Device], batch_size: int
     ) -> None:
+        keep_compilations_on_disk()
         mesh, whole, split = Mesh(np.array(devices), ("images",)), PartitionSpec(), PartitionSpec("images")
         # Flattened once: walking a Flax module costs a millisecond a call, with the interpreter lock held.
         leaves, structure = jax.tree.flatten(weights)

@@ -12,9 +12,10 @@ from cbnc_jax.errors import UsageError
 from cbnc_jax.features.backbone import Attention, Backbone, class_attention, select_facet
 from cbnc_jax.features.devices import BatchProgram
 from cbnc_jax.features.settings import FeatureConfig, Precision
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.models import hub
 from cbnc_jax.models.vit_weights import load_vit
+from cbnc_jax.settings import require_multiple
 
 
 class Patches(NamedTuple):
@@ -47,8 +48,7 @@ class Extractor:
                 self.weight_digests[config.model] = files.sha256
                 with jax.default_device(devices[0]):
                     vits[config.model] = load_vit(files, jnp.dtype(precision))
-            if config.size % (patch := vits[config.model].config.patch):
-                raise UsageError(f"size is {config.size}; {config.model} needs a multiple of {patch}")
+            require_multiple(config.size, vits[config.model].config.patch, config.model)
         self._dtype = jnp.dtype(precision)
         self.program = BatchProgram(self._run_vits, vits, devices, batch_size)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, get_args
 
-from cbnc_jax.errors import require_choice, require_range
+from cbnc_jax.settings import require_choice, require_range
 
 Facet = Literal["keys", "tokens", "both"]
 Precision = Literal["bfloat16", "float32"]

@@ -1,8 +1,9 @@
-"""Finds the photos under a folder."""
+"""Finds the photos under a folder, and a repeatable sample of them."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePath
 
 from cbnc_jax.errors import UsageError
 from cbnc_jax.io.images import SUFFIXES
@@ -40,3 +41,9 @@ def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False)
     if not paths:
         raise UsageError(f"{root}: holds no images; the suffixes read are {' '.join(sorted(SUFFIXES))}")
     return paths
+
+
+def sample_first(names: Sequence[str], size: int) -> list[int]:
+    """Indices, with a repeatable sample first. It goes by a hash of the stem, so a new photo seldom changes it."""
+    by_hash = sorted(range(len(names)), key=lambda i: hashlib.sha256(os.fsencode(PurePath(names[i]).stem)).digest())
+    return sorted(by_hash[:size]) + sorted(by_hash[size:])

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.errors import ImageError, UsageError, naming
+from cbnc_jax.io.pixels import at_most, resize
 
 ImageSource = str | os.PathLike | bytes | Image.Image | np.ndarray
 
@@ -62,15 +63,15 @@ def read_photo(source: ImageSource, max_pixels: int = MAX_PIXELS, background: st
 
 def read_small(path: Path, side: int) -> UInt8[np.ndarray, "H W 3"]:
     """No longer than `side`. An error names the file."""
-    try:
+    with naming(path):
         return at_most(read_photo(path, 2 * side**2).pixels, side)
-    except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error
 
 
 def read_mask(source: ImageSource) -> UInt8[np.ndarray, "H W"]:
     """Reads a binary or grey mask. What is transparent is background."""
     with _opened(source) as image:
+        if image.mode == "L" and not image.has_transparency_data:
+            return np.asarray(image)
         if image.mode.startswith("I") and (labels := np.asarray(image)).max() <= 255:
             return labels.astype(np.uint8)
         return cv2.cvtColor(_as_rgb(image, "black"), cv2.COLOR_RGB2GRAY)
@@ -87,31 +88,6 @@ def several(images: Iterable[ImageSource]) -> Iterable[ImageSource]:
 
 def lacks_decoder(path: Path) -> bool:
     return path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _FORMATS
-
-
-def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Averages when shrinking, and is bicubic when enlarging."""
-    if pixels.shape[:2] == shape:
-        return pixels
-    shrinking = pixels.shape[0] * pixels.shape[1] > shape[0] * shape[1]
-    return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
-
-
-def fit_inside(pixels: np.ndarray, side: int) -> np.ndarray:
-    scale = side / max(pixels.shape[:2])
-    return resize(pixels, tuple(max(1, round(scale * length)) for length in pixels.shape[:2]))
-
-
-def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
-    return fit_inside(pixels, min(side, max(pixels.shape[:2])))
-
-
-def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
-    """Grey, RGB or RGBA pixels as the bytes of a file."""
-    if pixels.ndim == 3:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
-    options = [cv2.IMWRITE_JPEG_QUALITY, 88] if suffix == ".jpg" else []
-    return cv2.imencode(suffix, pixels, options)[1].tobytes()
 
 
 @contextlib.contextmanager

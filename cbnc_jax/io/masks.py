@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt8
 
-from cbnc_jax.errors import ImageError
-from cbnc_jax.io.images import read_mask, resize
+from cbnc_jax.errors import ImageError, naming
+from cbnc_jax.io.images import read_mask
+from cbnc_jax.io.pixels import resize
 
 
 def read_grey_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
@@ -27,14 +28,17 @@ def read_binary_mask(path: Path) -> Bool[np.ndarray, "H W"]:
     return mask > 0
 
 
-def _read(path: Path) -> UInt8[np.ndarray, "H W"]:
-    try:
-        return read_mask(path)
-    except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error
+def read_small_mask(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:
+    """Zeros and ones."""
+    return resize(read_binary_mask(path).view(np.uint8), shape[:2])
 
 
 def enlarged_mask(mask: Shaped[np.ndarray, "h w"], shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:
     """From values of 0 to 1, to 0 or 255 with a smooth outline."""
     grey = resize(cv2.convertScaleAbs(mask.astype(np.float32), alpha=255), shape)
     return cv2.threshold(grey, 127, 255, cv2.THRESH_BINARY)[1]
+
+
+def _read(path: Path) -> UInt8[np.ndarray, "H W"]:
+    with naming(path):
+        return read_mask(path)

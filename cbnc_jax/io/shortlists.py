@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.io.lists import numbered_lines
+from cbnc_jax.io.text import numbered_lines
 
 
 def read_shortlists(file: Path, queries: Sequence[str], database: Sequence[str], count: int) -> dict[str, list[str]]:

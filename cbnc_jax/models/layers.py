@@ -1,4 +1,4 @@
-"""The parts that all transformers here share. Products read one dtype, and accumulate in float32."""
+"""The parts that the networks here share. Products read one dtype, and accumulate in float32."""
 
 import functools
 
@@ -10,8 +10,17 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 # Traced once for each shape, which shortens every start-up.
 _kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
+
+
+def standardised(
+    images: Float[Array, "n H W 3"], mean: tuple[float, ...] = IMAGENET_MEAN, std: tuple[float, ...] = IMAGENET_STD
+) -> Float[Array, "n H W 3"]:
+    """RGB from 0 to 1, as a pretrained network expects it."""
+    return (images - jnp.array([[[mean]]])) / jnp.array([[[std]]])
 
 
 def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:

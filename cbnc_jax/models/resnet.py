@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.models.conv import Conv, max_pool
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MOMENTUM, _EPSILON = 0.1, 1e-5
 
 
@@ -91,8 +90,3 @@ class NormedConv(nnx.Module):
             self.variance[...] += _MOMENTUM * (variance * count / max(count - 1, 1) - self.variance[...])
         gain = self.scale[...] * jax.lax.rsqrt(variance + _EPSILON)
         return y * gain[None, None, None] + (self.bias[...] - mean * gain)[None, None, None]
-
-
-def standardised(images: Float[Array, "n H W 3"]) -> Float[Array, "n H W 3"]:
-    """RGB from 0 to 1, as networks trained on ImageNet expect it."""
-    return (images - jnp.array([[[IMAGENET_MEAN]]])) / jnp.array([[[IMAGENET_STD]]])

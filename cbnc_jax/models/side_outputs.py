@@ -9,7 +9,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.models.conv import Conv, enlarge
-from cbnc_jax.models.resnet import ResNet, ResNetConfig, standardised
+from cbnc_jax.models.layers import standardised
+from cbnc_jax.models.resnet import ResNet, ResNetConfig
 
 KIND = "trained edge detector"
 _WIDTHS = (16, 24, 32, 32, 32)

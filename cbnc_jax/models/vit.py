@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from PIL import Image
 
-from cbnc_jax.models.layers import attention, linear
+from cbnc_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, attention, linear, standardised
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +29,8 @@ class ViTConfig:
     layer_scale: bool = False
     antialias_positions: bool = False
     norm_epsilon: float = 1e-6
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
 
 class ViTOutput(NamedTuple):
@@ -77,7 +77,7 @@ class ViT(nnx.Module):
         if height % patch or width % patch:
             raise ValueError(f"{height} x {width} pixels is not a whole number of {patch}-pixel patches")
         rows, columns = height // patch, width // patch
-        pixels = (images - jnp.array([[[config.mean]]])) / jnp.array([[[config.std]]])
+        pixels = standardised(images, config.mean, config.std)
         patches = pixels.reshape(n, rows, patch, columns, patch, 3).swapaxes(2, 3).reshape(n, rows * columns, -1)
         positions = jnp.einsum(
             "ya,xb,abd->yxd",

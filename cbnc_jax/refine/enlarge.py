@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 
 _COLOUR_NOISE = 1e-3  # Variance of RGB, from 0 to 1, that is not an edge.
 

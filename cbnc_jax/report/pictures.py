@@ -4,22 +4,20 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Shaped, UInt8
+from jaxtyping import Float, Shaped
 
-from cbnc_jax.io.images import resize
-
-Picture = UInt8[np.ndarray, "H W 3"]
+from cbnc_jax.io.pixels import Pixels, resize
 
 _OUTLINE = (255, 214, 10)
 
 
-def heat_map(values: Float[np.ndarray, "h w"], shape: tuple[int, ...]) -> Picture:
+def heat_map(values: Float[np.ndarray, "h w"], shape: tuple[int, ...]) -> Pixels:
     """Values from 0 to 1, a block for each patch."""
     colours = cv2.applyColorMap(cv2.convertScaleAbs(values, alpha=255), cv2.COLORMAP_VIRIDIS)[..., ::-1]
     return cv2.resize(colours, shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def overlay(pixels: Picture, soft: Shaped[np.ndarray, "h w"]) -> Picture:
+def overlay(pixels: Pixels, soft: Shaped[np.ndarray, "h w"]) -> Pixels:
     """The photo, dimmed where the mask is below one half, with the outline drawn."""
     mask = (resize(soft, pixels.shape[:2]) > 0.5).astype(np.uint8)
     picture = pixels // 4
@@ -28,13 +26,13 @@ def overlay(pixels: Picture, soft: Shaped[np.ndarray, "h w"]) -> Picture:
     return cv2.drawContours(picture, outlines, -1, _OUTLINE, max(1, max(mask.shape) // 400))
 
 
-def boxed(pixels: Picture, box: Float[np.ndarray, "4"]) -> Picture:
+def boxed(pixels: Pixels, box: Float[np.ndarray, "4"]) -> Pixels:
     """`box` is left, top, right and bottom, from 0 to 1."""
     corners = np.rint(box.reshape(2, 2) * pixels.shape[1::-1]).astype(int).tolist()
     return cv2.rectangle(pixels.copy(), corners[0], corners[1], _OUTLINE, 2)
 
 
-def linked(left: Picture, right: Picture, points: Float[np.ndarray, "n 2 2"]) -> Picture:
+def linked(left: Pixels, right: Pixels, points: Float[np.ndarray, "n 2 2"]) -> Pixels:
     """Side by side, with a line for each pair of points, which are (x, y) from 0 to 1."""
     height = max(len(left), len(right))
     picture = np.hstack([np.pad(side, ((0, height - len(side)), (0, 0), (0, 0))) for side in (left, right)])
@@ -48,7 +46,7 @@ def linked(left: Picture, right: Picture, points: Float[np.ndarray, "n 2 2"]) ->
     return picture
 
 
-def sheet(rows: Sequence[Sequence[Picture]], labels: Sequence[str]) -> Picture:
+def sheet(rows: Sequence[Sequence[Pixels]], labels: Sequence[str]) -> Pixels:
     """A grid of equal pictures on white, with a label before each row."""
     lines = []
     for pictures, label in zip(rows, labels, strict=True):

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from cbnc_jax import __version__
-from cbnc_jax.errors import UsageError
 from cbnc_jax.features.devices import BatchProgram, batch_size_for
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.linalg import unit
 from cbnc_jax.models.backbones import load_backbone
-from cbnc_jax.models.resnet import ResNet, standardised
+from cbnc_jax.models.layers import standardised
+from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.models.weights_file import weights_digest
 from cbnc_jax.segswap.settings import DescriptorConfig
+from cbnc_jax.settings import require_multiple
 from cbnc_jax.store.files import fingerprint
 
 _RESNET_STAGES, _RESNET_STRIDE = 3, 16
@@ -40,8 +41,7 @@ class Describer:
             self.stride, self.width = backbone.config.patch, backbone.config.width
         else:
             self.stride, self.width = _RESNET_STRIDE, backbone.config.widths[-1]
-        if config.size % self.stride:
-            raise UsageError(f"size is {config.size}; {config.backbone} needs a multiple of {self.stride}")
+        require_multiple(config.size, self.stride, config.backbone)
         self.grid = config.size // self.stride
         self.program = BatchProgram(_describe, backbone, devices, self.batch_size)
 

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from cbnc_jax.io.pixels import Pixels
 from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.segswap.fields import Flow
 from cbnc_jax.segswap.retrieval import Box, window
-
-Pixels = UInt8[np.ndarray, "H W 3"]
 
 _BOX_CELLS = 8
 _GRIDS = (10, 14, 20, 28, 40)  # The paper's 160 to 640 pixels, in cells.

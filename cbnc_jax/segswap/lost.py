@@ -10,7 +10,7 @@ from scipy import ndimage
 from cbnc_jax.features.devices import batch_size_for
 from cbnc_jax.features.extractor import Extractor
 from cbnc_jax.features.settings import DINO_S16, FeatureConfig
-from cbnc_jax.io.images import at_most, resize
+from cbnc_jax.io.pixels import at_most, resize
 from cbnc_jax.refine.bilateral import bilateral_solve
 
 FEATURES = FeatureConfig(DINO_S16, 384, "keys")

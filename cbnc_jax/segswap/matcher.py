@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from cbnc_jax.features.devices import BatchProgram, batch_size_for, keep_compilations_on_disk, local_devices
+from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.masks import enlarged_mask
 from cbnc_jax.segswap.checkpoints import Network, load_matcher
@@ -71,7 +71,6 @@ class Matcher:
     """
 
     def __init__(self, config: str | MatchConfig = MatchConfig(), *, device: str | None = None) -> None:  # noqa: B008
-        keep_compilations_on_disk()
         config = config if isinstance(config, MatchConfig) else MatchConfig(str(config))
         devices, network = local_devices(device), None
         if config.matcher != "geometric":

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.models.adain import AdaIN, load_adain
-from cbnc_jax.segswap.synthesis import Pixels
 
 Restyle = Callable[[Pixels, Pixels, np.random.Generator], Pixels]
 

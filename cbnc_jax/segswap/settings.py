@@ -4,8 +4,9 @@ import dataclasses
 import math
 from typing import Literal, get_args
 
-from cbnc_jax.errors import UsageError, require_choice, require_range
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features.settings import DINOV2_SMALL, Precision
+from cbnc_jax.settings import require_choice, require_range
 
 Architecture = Literal["transformer", "ncnet"]
 Layer = Literal["self", "cross"]

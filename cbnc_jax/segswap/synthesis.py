@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Float
 
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import Mask, Pixels, resize
 from cbnc_jax.segswap.fields import Flow, cell_centres
 from cbnc_jax.segswap.warps import Warp, affine, random_thin_plate, read_at
 
-Pixels = UInt8[np.ndarray, "H W 3"]
-Mask = Bool[np.ndarray, "H W"]
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, from 0 to 1.
 
 _GROWTH = 20 / 640  # Of the longer side. Blending needs some of the object's surroundings.

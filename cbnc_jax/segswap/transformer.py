@@ -39,9 +39,10 @@ class CrossImageTransformer(nnx.Module):
         dropout = nnx.Dropout(self.config.dropout, broadcast_dims=(0,), deterministic=rngs is None)
         streams = [dropout(scale * self.project(x.reshape(-1, x.shape[-1])), rngs=rngs) for x in (a, b)]
         guesses: tuple[Flow | None, ...] = (None, None)
+        similarity = [[cosines(x, y) for y in (a, b)] for x in (a, b)] if self.config.guided else []
         if self.guide is not None:
             guesses = geometric_match(a, b, GUIDE)
-            told = hints(cosines(a, b), *guesses), hints(cosines(b, a), *guesses[::-1])
+            told = hints(similarity[0][1], *guesses), hints(similarity[1][0], *guesses[::-1])
             streams = [x + self.guide(hint.reshape(len(x), -1)) for x, hint in zip(streams, told, strict=True)]
 
         def bias(own: int, source: int) -> Array:
@@ -49,7 +50,7 @@ class CrossImageTransformer(nnx.Module):
             if visible is not None:
                 total += jnp.where(visible[source].reshape(1, 1, -1), 0, -1e9)
             if self.config.guided:
-                total += attention_prior(cosines((a, b)[own], (a, b)[source]), self.config.heads)
+                total += attention_prior(similarity[own][source], self.config.heads)
             return total
 
         for kind, layer in zip(self.config.layers, self.layers, strict=True):

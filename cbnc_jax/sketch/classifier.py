@@ -10,8 +10,8 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from cbnc_jax.errors import ImageError, UsageError
-from cbnc_jax.features.devices import BatchProgram, batch_size_for, keep_compilations_on_disk, local_devices
+from cbnc_jax.errors import ImageError, UsageError, some_of
+from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
 from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
 from cbnc_jax.io.images import ImageSource, several
 from cbnc_jax.models.conv import for_inference
@@ -57,15 +57,12 @@ class SketchClassifier:
         multi_scale: bool = True,
         device: str | None = None,
     ) -> None:
-        keep_compilations_on_disk()
         devices = local_devices(device)
         self.network, known = load_classifier(Path(checkpoint).expanduser())
         self.classes = known if classes is None else list(dict.fromkeys(classes))
         if not self.classes or (unknown := set(self.classes) - set(known)):
             missing = f"has no class {min(unknown)}" if self.classes else "no class was chosen"
-            raise UsageError(
-                f"{checkpoint}: {missing}; choose among {', '.join(known[:10])}{', ...' * (len(known) > 10)}"
-            )
+            raise UsageError(f"{checkpoint}: {missing}; choose among {some_of(known)}")
         self._columns = [known.index(name) for name in self.classes]
         self._views = scaled_views if multi_scale else lambda ink, size: [single_view(ink, size)]
         self.program = BatchProgram(

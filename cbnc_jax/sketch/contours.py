@@ -2,9 +2,10 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
-Pixels = UInt8[np.ndarray, "H W 3"]
+from cbnc_jax.io.pixels import Pixels
+
 EdgeMap = Float[np.ndarray, "H W"]
 
 _TONES = 6

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, UInt8
 from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.features.devices import BatchProgram, batch_size_for
 from cbnc_jax.features.settings import RESNET_18
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.models import side_outputs
 from cbnc_jax.models.conv import for_inference
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
@@ -88,7 +88,7 @@ def _run_networks(networks: Mapping[str, Callable], images: UInt8[Array, "n H W 
     return {name: jax.nn.sigmoid(network(images / 255)) for name, network in networks.items()}
 
 
-def _forests(path: Path) -> Callable[[contours.Pixels], contours.EdgeMap]:
+def _forests(path: Path) -> Callable[[Pixels], contours.EdgeMap]:
     if not hasattr(cv2, "ximgproc"):
         raise CbncError(
             "Structured Forests need OpenCV's ximgproc: uninstall opencv-python-headless, "

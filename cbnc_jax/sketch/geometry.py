@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from cbnc_jax.io.images import fit_inside, resize
+from cbnc_jax.io.pixels import fit_inside, resize
 from cbnc_jax.sketch.settings import GeometryConfig
 
 _ENLARGED = 256 / 224

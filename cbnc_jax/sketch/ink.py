@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from cbnc_jax.io.images import ImageSource, fit_inside, read_photo, resize
+from cbnc_jax.io.images import ImageSource, read_photo
+from cbnc_jax.io.pixels import fit_inside, resize
 from cbnc_jax.sketch.rbte import remove_specks
 
 Ink = UInt8[np.ndarray, "H W"]

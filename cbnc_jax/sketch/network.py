@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from cbnc_jax.errors import UsageError
 from cbnc_jax.models.backbones import load_backbone
-from cbnc_jax.models.resnet import ResNet, ResNetConfig, standardised
+from cbnc_jax.models.layers import standardised
+from cbnc_jax.models.resnet import ResNet, ResNetConfig
 from cbnc_jax.models.vit import ViT, ViTConfig
 from cbnc_jax.models.weights_file import encode_weights, read_weights
-from cbnc_jax.settings import from_dict
+from cbnc_jax.settings import from_dict, require_multiple
 from cbnc_jax.sketch.settings import NetworkConfig
 
 FILE, KIND = "classifier.safetensors", "sketch classifier"
@@ -48,8 +48,8 @@ class Trained(NamedTuple):
 def build_network(config: NetworkConfig, classes: int, seed: int) -> SketchNetwork:
     """A pretrained backbone under a new head."""
     backbone = load_backbone(config.backbone, jnp.dtype(config.precision))
-    if isinstance(backbone, ViT) and config.size % backbone.config.patch:
-        raise UsageError(f"size is {config.size}; {config.backbone} needs a multiple of {backbone.config.patch}")
+    if isinstance(backbone, ViT):
+        require_multiple(config.size, backbone.config.patch, config.backbone)
     return SketchNetwork(config, backbone, classes, rngs=nnx.Rngs(seed))
 
 

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from cbnc_jax.sketch.contours import EdgeMap
 from cbnc_jax.sketch.geometry import centred, random_view
 from cbnc_jax.sketch.settings import RbteConfig
 from cbnc_jax.sketch.thresholds import threshold
 
 Strokes = Bool[np.ndarray, "H W"]
-EdgeMap = Float[np.ndarray, "H W"]
 
 SMALLEST_COMPONENT = 11
 _TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25

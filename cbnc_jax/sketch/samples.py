@@ -7,14 +7,12 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from cbnc_jax.io.images import read_small, resize
-from cbnc_jax.io.masks import read_binary_mask
+from cbnc_jax.io.images import read_small
+from cbnc_jax.io.masks import read_small_mask
 from cbnc_jax.sketch.geometry import bounding_box, on_canvas, random_view
 from cbnc_jax.sketch.rbte import random_rbte
 from cbnc_jax.sketch.settings import Input, NetworkConfig, SampleConfig
 from cbnc_jax.sketch.views import render
-
-Pixels = UInt8[np.ndarray, "H W 3"]
 
 _OBJECT_SHARES = (0.6, 0.9)  # Of the side, for an object cropped as a sketch is.
 
@@ -44,10 +42,6 @@ def draw_sample(
     if example.mask:
         negative = _framed(negative * read_small_mask(example.mask, negative.shape), rng)
     return cv2.cvtColor(~random_view(negative, network.size, config.rbte.geometry, rng), cv2.COLOR_GRAY2RGB)
-
-
-def read_small_mask(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:
-    return resize(read_binary_mask(path).view(np.uint8), shape[:2])
 
 
 def _framed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

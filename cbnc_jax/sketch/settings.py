@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Literal, get_args
 
-from cbnc_jax.errors import UsageError, require_choice, require_range
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features.settings import RESNET_18, Precision
+from cbnc_jax.settings import require_choice, require_range
 
 Detector = Literal["learned", "gradient", "regions", "lines", "hed", "bdcn", "forests"]
 Threshold = Literal["otsu", "yen", "li", "isodata", "mean"]

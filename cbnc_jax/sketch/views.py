@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from skimage.morphology import skeletonize
 
-from cbnc_jax.io.images import fit_inside, resize
+from cbnc_jax.io.pixels import fit_inside, resize
 from cbnc_jax.sketch.geometry import bounding_box, centred, on_canvas
 from cbnc_jax.sketch.ink import Ink
 from cbnc_jax.sketch.rbte import Strokes, hysteresis, remove_specks

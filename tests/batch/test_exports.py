@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
+from cbnc_jax.batch.coco import run_lengths
 from cbnc_jax.batch.settings import Export
-from cbnc_jax.batch.summaries import run_lengths
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from tests.helpers import load, rows, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")

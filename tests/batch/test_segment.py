@@ -11,7 +11,7 @@ from PIL import Image
 
 from cbnc_jax.batch.collection import Collection, output_stems
 from cbnc_jax.errors import UsageError
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from tests.helpers import contents, iou, load, rows, save
 
 

@@ -9,9 +9,10 @@ from PIL import Image
 from skimage import data
 
 from cbnc_jax import Cosegmenter, HostRefiner, load_config
-from cbnc_jax.coseg.executor import Entry, Group, sample_first
+from cbnc_jax.coseg.executor import Entry, Group
 from cbnc_jax.errors import ImageError, UsageError
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.folders import sample_first
+from cbnc_jax.io.pixels import resize
 from tests.helpers import iou, save
 
 BLANK = np.full((90, 120, 3), 200, np.uint8)

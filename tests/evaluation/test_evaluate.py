@@ -24,6 +24,23 @@ def test_scores_match_scikit_learn_and_stay_finite(predicted, truth):
     assert all(np.all((value >= 0) & (value <= 1 + 1e-9)) for value in scores)
 
 
+@pytest.mark.filterwarnings("ignore:This class will be removed")
+@pytest.mark.parametrize("share", [0, 0.1, 0.6, 1])
+@pytest.mark.parametrize("levels", [[0], [255], [0, 255], [40, 41, 200], range(256)], ids=len)
+def test_saliency_scores_match_pysodmetrics(share, levels):
+    rng = np.random.default_rng(0)
+    for height, width in rng.integers(20, 60, (5, 2)):
+        truth = np.arange(height * width).reshape(height, width) < share * height * width
+        truth ^= (rng.random(truth.shape) < 0.02) & (0 < share < 1)
+        predicted = np.sort(rng.choice(np.uint8(levels), truth.shape), 0)[::-1].copy()
+        mae, f, s = oracles = sod.MAE(), sod.Fmeasure(), sod.Smeasure()
+        for oracle in oracles:
+            oracle.step(predicted, truth * np.uint8(255))
+        scores = score_image(predicted, truth)
+        assert [scores.mae, scores.s_measure] == pytest.approx([mae.maes[0], s.sms[0]], abs=1e-9)
+        np.testing.assert_allclose(scores.f_curve, f.changeable_fms[0], atol=1e-12)
+
+
 def test_one_pixel_in_the_last_corner_scores_perfectly():
     truth = np.pad([[True]], ((5, 0), (5, 0)))
     assert score_image(truth * np.uint8(255), truth).s_measure == pytest.approx(1)

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.features.settings import RESNET_18
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.models import hub
 from cbnc_jax.models.backbones import load_backbone
 from cbnc_jax.models.conv import convolve

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from cbnc_jax.errors import CbncError
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.models.adain import load_adain
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
 from cbnc_jax.segswap.restyle import adain_restyle

@@ -13,7 +13,7 @@ from skimage import data
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.features.settings import DINO_S16, DINOV2_SMALL, IMAGENET_S16
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.models import hub
 from cbnc_jax.models.vit_weights import load_vit
 from tests.helpers import assert_close

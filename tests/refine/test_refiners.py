@@ -9,7 +9,7 @@ import pytest
 from skimage import data
 
 from cbnc_jax import crf_refine, grabcut_refiner
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from tests.helpers import FOUR_DEVICES, finish, iou, start
 
 GRABCUT = grabcut_refiner()

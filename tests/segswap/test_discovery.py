@@ -7,7 +7,7 @@ from scipy import sparse
 from skimage import data
 
 from cbnc_jax.cli import main
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.segswap.clusters import find_clusters, leading_eigenvectors
 from cbnc_jax.segswap.fields import Flow, cell_centres
 from cbnc_jax.segswap.graph import correspondence_graph

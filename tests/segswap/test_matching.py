@@ -8,7 +8,7 @@ from skimage import data
 
 from cbnc_jax import Matcher
 from cbnc_jax.cli import main
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.refine.bilateral import bilateral_solve
 from cbnc_jax.segswap.fields import cell_centres
 from cbnc_jax.segswap.geometric import geometric_match

@@ -12,7 +12,7 @@ from cbnc_jax.evaluation.details import Detail, score_details
 from cbnc_jax.evaluation.overlap import box_iou
 from cbnc_jax.evaluation.places import read_positions, score_places
 from cbnc_jax.evaluation.ranking import average_precision
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.io.shortlists import read_shortlists
 from cbnc_jax.segswap.retrieval import Hit, nearest
 from tests.helpers import save

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import data
 
-from cbnc_jax.batch.segments import from_coco
-from cbnc_jax.io.images import resize
+from cbnc_jax.batch.annotations import from_coco
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.segswap.fields import cell_centres
 from cbnc_jax.segswap.restyle import repaint
 from cbnc_jax.segswap.synthesis import Source, paste, prepare_source

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cbnc_jax.io.images import encode
+from cbnc_jax.io.pixels import encode
 
 HOUSE = np.array([(25, 80), (25, 45), (50, 20), (75, 45), (75, 80), (25, 80), (75, 45), (25, 45)]) / 100
 

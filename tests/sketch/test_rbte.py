@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import data, filters
 
-from cbnc_jax.io.images import resize
+from cbnc_jax.io.pixels import resize
 from cbnc_jax.sketch import contours
 from cbnc_jax.sketch.detectors import mask_edges
 from cbnc_jax.sketch.geometry import random_box, random_view

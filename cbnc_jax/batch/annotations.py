@@ -9,14 +9,11 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool
 
 from cbnc_jax.batch.collection import Collection
 from cbnc_jax.errors import CbncError, UsageError
-from cbnc_jax.io.images import resize
-from cbnc_jax.io.masks import read_binary_mask
-
-Mask = Bool[np.ndarray, "H W"]
+from cbnc_jax.io.masks import read_small_mask
+from cbnc_jax.io.pixels import Mask, resize
 
 _SMALLEST_PART = 0.01
 
@@ -33,7 +30,7 @@ def from_masks(photos: Collection, masks: Mapping[str, Path]) -> list[Annotated]
     """Each connected part of a mask is a segment. A photo's category is its folder; with one folder, itself."""
 
     def parts(file: Path, category: str, shape: tuple[int, ...]) -> list[tuple[Hashable, Mask]]:
-        _, labels = cv2.connectedComponents(resize(read_binary_mask(file).view(np.uint8), shape))
+        _, labels = cv2.connectedComponents(read_small_mask(file, shape))
         large = np.flatnonzero(np.bincount(labels.ravel())[1:] >= _SMALLEST_PART * labels.size)
         return [(category, labels == 1 + label) for label in large]
 

@@ -1,0 +1,33 @@
+"""Arrays of pixels: resized, and encoded as files."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, UInt8
+
+Pixels = UInt8[np.ndarray, "H W 3"]
+Mask = Bool[np.ndarray, "H W"]
+
+
+def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Averages when shrinking, and is bicubic when enlarging."""
+    if pixels.shape[:2] == shape:
+        return pixels
+    shrinking = pixels.shape[0] * pixels.shape[1] > shape[0] * shape[1]
+    return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
+
+
+def fit_inside(pixels: np.ndarray, side: int) -> np.ndarray:
+    scale = side / max(pixels.shape[:2])
+    return resize(pixels, tuple(max(1, round(scale * length)) for length in pixels.shape[:2]))
+
+
+def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
+    return fit_inside(pixels, min(side, max(pixels.shape[:2])))
+
+
+def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
+    """Grey, RGB or RGBA pixels as the bytes of a file."""
+    if pixels.ndim == 3:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
+    options = [cv2.IMWRITE_JPEG_QUALITY, 88] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()
