@@ -11,8 +11,9 @@ from cbnc_jax.batch.collection import Collection
 from cbnc_jax.batch.descriptors import DescriptorStore
 from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.errors import CbncError, ImageError
+from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.images import read_photo
-from cbnc_jax.segswap.detection import detect, make_template
+from cbnc_jax.segswap.detection import TARGET_PIXELS, detect, make_template
 from cbnc_jax.segswap.matcher import Comparison, Matcher
 from cbnc_jax.segswap.retrieval import Answer, Hit, Query, frame_query, inside_image, nearest
 
@@ -80,11 +81,18 @@ class Search:
                 heapq.heappop(best)
         kept = {-rank: result for _, rank, result in best}
         order = sorted(range(len(scores)), key=lambda rank: -scores[rank])
-        hits = [Hit(shortlist[rank], scores[rank], kept[rank].back if rank in kept else None) for rank in order]
+        hits = [Hit(shortlist[rank], scores[rank]) for rank in order]
+        hits[:SHOWN] = [
+            hit._replace(flow=matcher.shared(kept[rank])[1]) for hit, rank in zip(hits, order[:SHOWN], strict=False)
+        ]
         if query.box is not None:
             template = make_template(matcher.describer, pixels, box)
-            for place, rank in enumerate(order[: self.detections]):
-                target = read_photo(root / shortlist[rank]).pixels
-                found, cosine = detect(matcher.describer, template, target, kept[rank].forth, weight)
-                hits[place] = hits[place]._replace(box=found, box_score=cosine)
+
+            def with_box(place: int) -> Hit:
+                target = read_photo(root / hits[place].path, TARGET_PIXELS)
+                found, cosine = detect(matcher.describer, template, target, kept[order[place]].forth, weight)
+                return hits[place]._replace(box=found, box_score=cosine)
+
+            places = range(min(self.detections, len(hits)))
+            hits[: len(places)] = list(parallel_map(with_box, places, usable_cores()))
         return Answer(query, hits, shortlist)

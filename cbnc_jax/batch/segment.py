@@ -161,6 +161,8 @@ def _run(
     todo = sum(entry.wanted for group in groups for entry in group.entries)
     if todo < total:
         log.info("Up to date already: %d of %d.", total - todo, total)
+    if not todo:
+        return
     write = functools.partial(outputs.write_photo, folder, exports=exports, classes=classes)
     with (
         contextlib.closing(cosegmenter.executor.segment(groups)) as outcomes,

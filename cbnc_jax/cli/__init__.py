@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from cbnc_jax import __version__
 from cbnc_jax.errors import CbncError, UsageError
-from cbnc_jax.features.memory import keep_freed_memory
+from cbnc_jax.features.memory import collect_seldom, keep_freed_memory
 from cbnc_jax.report.tables import printable
 
 COMMANDS = {
@@ -49,6 +49,7 @@ def run_command(run: Callable[[list[str]], int], arguments: list[str]) -> int:
     """Readies the process, sends messages to standard error, and turns errors into one line and an exit status."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Or a failed download logs each of its retries.
     keep_freed_memory()
+    collect_seldom()
     before = log.handlers, log.propagate
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

@@ -5,9 +5,11 @@ Batches run on across the ends of groups, so small groups fill them too. Only a 
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import cv2
@@ -78,8 +80,10 @@ class Executor:
     def segment(self, groups: Iterable[Group]) -> Generator[Outcome]:
         """An outcome for each wanted entry, in order."""
         with contextlib.ExitStack() as stack:
+            # The slowest stage to compile, beside the compiling and the first batches of those before it.
+            compiled = stack.enter_context(ThreadPoolExecutor(1)).submit(self.stages.compile_segmenter)
             wanted = (work for work in self._modelled(groups, stack) if work.entry.wanted)
-            segmented = self._on_device(self._segment, wanted, stack)
+            segmented = self._on_device(functools.partial(self._segment, compiled), wanted, stack)
             finished = self._on_host(self._finish, segmented, stack)
             if self.stages.config.close_up:
                 finished = self._on_device(self._look_closer, finished, stack)
@@ -140,7 +144,8 @@ class Executor:
         for work, description in zip(works, self.stages.describe([work.prepared for work in works]), strict=True):
             work.prepared, work.description = None, description
 
-    def _segment(self, works: list[_Work]) -> None:
+    def _segment(self, compiled: Future[None], works: list[_Work]) -> None:
+        compiled.result()
         pairs = [(work.model, work.description) for work in works if work.model and work.description]
         for work, segmentation in zip(works, self.stages.segment(pairs), strict=True):
             work.segmentation = segmentation

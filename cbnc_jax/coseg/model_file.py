@@ -1,20 +1,18 @@
 """Class models on disk: one safetensors file for any number of named groups."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.errors import UsageError
+from cbnc_jax.models.own_files import FileFormat
 from cbnc_jax.store.files import write_atomically
 
-FORMAT_VERSION = 1
-_HEADER = "cbnc-jax class models"
+_FORMAT = FileFormat("cbnc-jax class models", 1, "class model file", "make one with `cbnc fit`")
 _ARRAYS = ("mean", "direction", "prototype", "agreement", "images", "residual")
 
 
@@ -30,27 +28,19 @@ def save_class_models(path: str | os.PathLike, models: Mapping[str, ClassModel],
     if len(origins) != 1:
         raise UsageError(f"{path}: a file holds one or more models, all from the same settings")
     method, backbone = origins.pop()
-    header = dict(format_version=FORMAT_VERSION, preset=preset, method=method, backbone=backbone, groups=list(models))  # noqa: C408
+    facts = {"preset": preset, "method": method, "backbone": backbone, "groups": list(models)}
     tensors = {name: np.array([getattr(model, name) for model in models.values()], np.float32) for name in _ARRAYS}
-    write_atomically(Path(path), safetensors.numpy.save(tensors, {_HEADER: json.dumps(header)}))
+    write_atomically(Path(path), _FORMAT.encode(facts, tensors))
 
 
 def load_class_models(path: str | os.PathLike) -> ModelFile:
+    facts, tensors = _FORMAT.read(path)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})[_HEADER])
-            if (version := header["format_version"]) == FORMAT_VERSION:
-                tensors = [file.get_tensor(name) for name in _ARRAYS]
-                models = {
-                    group: ClassModel(*arrays, method=header["method"], backbone=header["backbone"])  # type: ignore[misc]
-                    for group, *arrays in zip(header["groups"], *tensors, strict=True)
-                }
-                return ModelFile(models, header["preset"])
-    except FileNotFoundError as error:
-        raise UsageError(f"{path}: no such file; make one with `cbnc fit`") from error
-    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
-        raise UsageError(f"{path}: not a class model file, or damaged; make one with `cbnc fit`") from error
-    raise UsageError(f"{path}: has format version {version}, not {FORMAT_VERSION}; upgrade cbnc-jax")
+        rows = zip(facts["groups"], *(tensors[name] for name in _ARRAYS), strict=True)
+        origin = {"method": facts["method"], "backbone": facts["backbone"]}
+        return ModelFile({group: ClassModel(*arrays, **origin) for group, *arrays in rows}, facts["preset"])
+    except (KeyError, ValueError) as error:
+        raise _FORMAT.refusal(path) from error
 
 
 def require_replaceable(path: Path) -> None:

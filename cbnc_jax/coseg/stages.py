@@ -58,7 +58,7 @@ class Stages:
         self._refiner = refiner or _built_in_refiner(config.refine)
         self.has_plug_ins = backbone is not None or refiner is not None
         self._snaps = refiner is None and config.refine.method == "crf"
-        self.segmenter = self._program(config)
+        self.segmenter, self._segmenter_is_compiled = self._program(config), False
         patient = dataclasses.replace(config.cut, steps=min(4 * config.cut.steps, 1024))
         self._patient_segmenter = self._program(dataclasses.replace(config, cut=patient))
 
@@ -111,6 +111,16 @@ class Stages:
         for row, segmentation in zip(unconverged, self._patient_segmenter([rows[i] for i in unconverged]), strict=True):
             found[row] = segmentation
         return found
+
+    def compile_segmenter(self) -> None:
+        """It needs only the shapes of the features, so it need not wait for any."""
+        if not self._segmenter_is_compiled:
+            inputs, image = self.prepare(Photo(np.zeros((1, 1, 3), np.uint8), (1, 1)))
+            for_class, for_graph = (patches.features for patches in self.extractor.program.blank_output(inputs))
+            vectors, numbers = np.zeros((3, for_class.shape[-1]), np.float32), np.zeros(3, np.float32)
+            model = ClassModel(*vectors, *numbers, method=self.config.relevance.method, backbone=self.backbone_id)  # type: ignore[misc]
+            self.segmenter([(model, for_class, for_graph, image)])
+            self._segmenter_is_compiled = True
 
     def finish(self, photo: Photo, image: UInt8[np.ndarray, "H W 3"], found: Segmentation) -> Result:
         """On the host: the verdict, GrabCut if it is the refiner, and the outline of a large photo."""

@@ -72,6 +72,11 @@ class BatchProgram:
             self._weights, stack_padded([row], self.batch_size)
         )
 
+    def blank_output(self, row: Any) -> Any:
+        """Zeros in the shape of the output for a row like `row`. Nothing is compiled."""
+        shapes = self._compiled.eval_shape(self._weights, stack_padded([row], self.batch_size))
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), shapes)
+
     def __call__(self, rows: Sequence[Any]) -> list[Any]:
         """Takes up to `batch_size` pytrees, and returns a pytree of NumPy arrays for each."""
         if not rows:

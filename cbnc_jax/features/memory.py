@@ -1,16 +1,25 @@
-"""How a command's process treats the memory that it frees."""
+"""How a command's process treats its memory. These settings hold for the whole process, so the classes leave them."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_THREAD_HEAP = 64 << 20  # With this much padding, glibc keeps a thread's heap when it empties.
 
 
 def keep_freed_memory() -> None:
     """On a CPU, XLA frees its scratch space after every call. Left alone, glibc then has the kernel clear it anew.
 
-    That can take as long as the arithmetic. This holds for the whole process, so only commands call it, and first.
+    For a convolution that can take as long as the arithmetic. Call this before JAX is imported.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+        for option, value in ((_M_TOP_PAD, _THREAD_HEAP), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def collect_seldom() -> None:
+    """The objects that importing JAX and tracing make live to the end, and Python would walk them all many times."""
+    gc.set_threshold(10_000, 20, 50)
+    atexit.register(gc.freeze)

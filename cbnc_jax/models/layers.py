@@ -46,7 +46,7 @@ def attention(
 
     def one_head(inputs: tuple[Array, ...]) -> Array:
         q, k, v, *biases = inputs
-        return mixed_matmul(jax.nn.softmax(sum(biases, mixed_matmul(q, k.T) * channels**-0.5)).astype(v.dtype), v)
+        return mixed_matmul(jax.nn.softmax(sum(biases, mixed_matmul(q * channels**-0.5, k.T))).astype(v.dtype), v)
 
     by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, -1, channels) for x in (query, key, value))
     by_head += () if bias is None else (jnp.tile(bias, (n, 1, 1)),)

@@ -51,7 +51,7 @@ class ViT(nnx.Module):
         self.class_token = nnx.Param(jnp.zeros((1, config.width)))
         self.registers = nnx.Param(jnp.zeros((config.registers, config.width))) if config.registers else None
         self.positions = nnx.Param(jnp.zeros((1 + config.trained_grid**2, config.width)))
-        self.blocks = nnx.List([Block(config, dtype, rngs=rngs) for _ in range(config.depth)])
+        self.blocks = nnx.List([_new_block(config, jnp.dtype(dtype), rngs.params()) for _ in range(config.depth)])
         self.norm = _layer_norm(config, rngs)
 
     def __call__(self, images: Float[Array, "n H W 3"]) -> ViTOutput:
@@ -119,7 +119,8 @@ class Block(nnx.Module):
         return x + _scaled(self.contract(hidden), self.mlp_scale)
 
 
-# Traced once for all blocks, which shortens every start-up.
+# Each is traced once for all blocks, which shortens every start-up.
+_new_block = jax.jit(lambda config, dtype, key: Block(config, dtype, rngs=nnx.Rngs(key)), static_argnums=(0, 1))
 _apply_block = jax.jit(Block.__call__)
 
 

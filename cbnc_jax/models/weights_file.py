@@ -1,21 +1,16 @@
-"""This project's own weights: one safetensors file, with a JSON header that says what they belong to."""
+"""The weights that this project trains, in files that say what they belong to."""
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import safetensors.numpy
 from flax import nnx
 
-from cbnc_jax.errors import UsageError
+from cbnc_jax.models.own_files import FileFormat
 from cbnc_jax.models.porting import Model, Rule, port
-
-FORMAT_VERSION = 1
-_HEADER = "cbnc-jax weights"
 
 
 class Weights(NamedTuple):
@@ -46,20 +41,15 @@ def encode_weights(model: nnx.Module, kind: str, facts: Mapping[str, Any]) -> by
         ".".join(map(str, path)): np.ascontiguousarray(variable[...])
         for path, variable in nnx.to_flat_state(nnx.state(model))
     }
-    header = {"kind": kind, "format_version": FORMAT_VERSION, **facts}
-    return safetensors.numpy.save(tensors, {_HEADER: json.dumps(header)})
+    return _format(kind).encode({"kind": kind, **facts}, tensors)
 
 
 def read_weights(path: Path, kind: str) -> Weights:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            facts = json.loads((file.metadata() or {})[_HEADER])
-            if facts["kind"] != kind:
-                raise KeyError(kind)
-            if (version := facts["format_version"]) == FORMAT_VERSION:
-                return Weights(facts, {name: file.get_tensor(name) for name in file.keys()}, path)  # noqa: SIM118
-    except FileNotFoundError as error:
-        raise UsageError(f"{path}: no such file; give a trained {kind}, or let its training finish") from error
-    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
-        raise UsageError(f"{path}: not a {kind} of cbnc-jax, or damaged; give the file that training wrote") from error
-    raise UsageError(f"{path}: has format version {version}, not {FORMAT_VERSION}; upgrade cbnc-jax")
+    facts, tensors = _format(kind).read(path)
+    if facts.get("kind") != kind:
+        raise _format(kind).refusal(path)
+    return Weights(facts, tensors, path)
+
+
+def _format(kind: str) -> FileFormat:
+    return FileFormat("cbnc-jax weights", 1, f"{kind} of cbnc-jax", "give the file that a finished training wrote")

@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from cbnc_jax.io.images import Photo
 from cbnc_jax.io.pixels import Pixels
 from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.segswap.fields import Flow
 from cbnc_jax.segswap.retrieval import Box, window
 
+TARGET_PIXELS = 1_500_000  # Half of its side still fills the finest grid.
 _BOX_CELLS = 8
 _GRIDS = (10, 14, 20, 28, 40)  # The paper's 160 to 640 pixels, in cells.
 
@@ -40,9 +42,10 @@ def make_template(describer: Describer, pixels: Pixels, box: Box) -> Template:
 
 
 def detect(
-    describer: Describer, template: Template, pixels: Pixels, flow: Flow, weight: Float[np.ndarray, "h w"]
+    describer: Describer, template: Template, target: Photo, flow: Flow, weight: Float[np.ndarray, "h w"]
 ) -> tuple[Box, float]:
-    """The best box in `pixels`, and its mean cosine. `flow` leads there from the query, whose box is `weight`."""
+    """The best box in `target`, and its mean cosine. `flow` leads there from the query, whose box is `weight`."""
+    pixels = target.pixels
     weights = (weight * (flow.mask + 1e-3) + 1e-9).ravel()
     points = flow.field.reshape(-1, 2).clip(0, 1) * pixels.shape[1::-1]
     centre = np.average(points, 0, weights)
@@ -56,10 +59,6 @@ def detect(
         cosines = np.einsum("yxhwd,hwd->yx", views, template.cells) / template.cells[..., 0].size
         place = np.array(np.unravel_index(cosines.argmax(), cosines.shape)) + np.divide(template.cells.shape[:2], 2)
         corners = (place[::-1] + np.outer([-0.5, 0.5], template.extent)) / grid * (right - left, bottom - top)
-        found.append(
-            (
-                tuple(np.clip(np.add(corners, (left, top)), 0, pixels.shape[1::-1]).ravel().tolist()),
-                float(cosines.max()),
-            )
-        )
+        box = np.clip(np.add(corners, (left, top)) / pixels.shape[1::-1], 0, 1) * target.shape[::-1]
+        found.append((tuple(box.ravel().tolist()), float(cosines.max())))
     return max(found, key=lambda candidate: candidate[1])

@@ -15,6 +15,7 @@ from cbnc_jax.segswap.checkpoints import Network, load_matcher
 from cbnc_jax.segswap.descriptors import Describer
 from cbnc_jax.segswap.fields import Flow, cell_centres
 from cbnc_jax.segswap.geometric import geometric_match
+from cbnc_jax.segswap.outline import outlined
 from cbnc_jax.segswap.score import matched_cosines, pair_score, query_weight
 from cbnc_jax.segswap.settings import MatchConfig
 
@@ -90,7 +91,13 @@ class Matcher:
     def match_photos(self, a: Photo, b: Photo) -> Match:
         first, second = self.describer([a.pixels, b.pixels])
         (result,) = self.compare([(first.cells, second.cells, self.weight(first.cells))])
-        return Match(float(result.score), result.forth, result.back, (a.shape, b.shape))
+        return Match(float(result.score), *self.shared(result), (a.shape, b.shape))
+
+    def shared(self, result: Comparison) -> tuple[Flow, Flow]:
+        """The two flows, with masks that are fit to show. A trained matcher's are so already."""
+        if self.config.matcher != "geometric":
+            return result.forth, result.back
+        return outlined(result.forth, result.cosines[0]), outlined(result.back, result.cosines[1])
 
     def weight(self, query: Cells, region: Weight | None = None) -> Weight:
         """How much each cell of a query counts: those of `region` that it can find in itself."""

@@ -7,6 +7,7 @@ from jaxtyping import Bool, UInt8
 from cbnc_jax.io.images import ImageSource, read_photo
 from cbnc_jax.io.pixels import fit_inside, resize
 from cbnc_jax.sketch.rbte import remove_specks
+from cbnc_jax.sketch.ruling import without_ruling
 
 Ink = UInt8[np.ndarray, "H W"]
 
@@ -29,7 +30,7 @@ def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
         ink = _photographed_ink(pixels)
     if ink.max() < _FAINTEST:
         return None
-    return cv2.convertScaleAbs(ink, alpha=255 / ink.max())
+    return cv2.convertScaleAbs(without_ruling(ink), alpha=255 / ink.max())
 
 
 def _is_digital(ink: Ink) -> bool:

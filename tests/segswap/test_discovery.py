@@ -73,7 +73,8 @@ def test_sparse_eigenvectors_agree_with_numpy():
     assert abs(vector @ np.linalg.eigh((half + half.T).toarray())[1][:, -1]) > 0.9999
 
 
-def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed(tmp_path):
+@pytest.mark.parametrize("mirror", ["false", "true"])
+def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed(tmp_path, mirror):
     face, truths = data.chelsea()[20:280, 90:350], {}
     for number, ground in enumerate(
         [data.rocket(), data.coffee(), data.immunohistochemistry(), data.hubble_deep_field()]
@@ -92,7 +93,7 @@ def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed
         save(tmp_path / f"images/{name}.jpg", pixels)
     (tmp_path / "images/bad.jpg").touch()
     out = tmp_path / "out"
-    assert main(["discover", str(tmp_path / "images"), "--out", str(out)]) == 1
+    assert main(["discover", str(tmp_path / "images"), "--out", str(out), "--discovery.mirror", mirror]) == 1
 
     (cluster,) = map(json.loads, (out / "clusters.jsonl").read_text().splitlines())
     assert {image["path"] for image in cluster["images"]} == truths.keys()

@@ -4,6 +4,7 @@ import cv2
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 from skimage import data
 
 from cbnc_jax import Matcher
@@ -47,6 +48,15 @@ def test_unrelated_or_blank_images_share_nothing(matcher):
         match = matcher(a, b)
         assert match.score < 0.02
         assert match.masks[0].mean() < 0.05
+
+
+@pytest.mark.parametrize("other", [1, 2], ids=["mirrored", "upright"])
+def test_the_default_masks_hold_the_shared_cup_and_no_stray_match(matcher, scenes, other):
+    match, cups = matcher(scenes[0].pixels, scenes[other].pixels), (scenes[0].cup, scenes[other].cup)
+    for mask, cup, points in zip(match.masks, cups, match.points.swapaxes(0, 1), strict=True):
+        assert iou(mask, cup) > 0.75
+        assert ndimage.label(mask)[1] == 1
+        assert ndimage.distance_transform_edt(~cup)[tuple(points.T[::-1].astype(int))].max() < 36  # Three cells.
 
 
 def test_the_shipped_transformer_masks_the_shared_cup(scenes):

@@ -22,6 +22,15 @@ def coloured(ink, pen, paper):
     return np.rint(paper + ink[..., None] / 255 * np.subtract(pen, paper)).astype(np.uint8)
 
 
+def ruled(side, squared=False, paper=(225, 215, 190)):
+    page, width = np.full((side, side, 3), paper, float), side // 300
+    for start in range(side // 40, side, side // 24):
+        page[start : start + width] = np.multiply(paper, (0.62, 0.74, 0.92))
+        if squared:
+            page[:, start : start + width] = page[start, 0]
+    return page
+
+
 def photographed(ink, table=None, shadow=False, pen=(60, 60, 110), paper=(225, 215, 190)):
     """Unevenly lit, grainy and compressed; perhaps a little askew on a table, or under the phone's shadow."""
     side, rng = len(ink), np.random.default_rng(0)
@@ -52,5 +61,8 @@ def forms(outline=HOUSE):
         "photographed": photographed(drawn(1400, 5)),
         "photographed in shadow": photographed(drawn(900, 4), shadow=True),
         "photographed on a table": photographed(drawn(900, 4), table=np.array([110, 70, 40])),
+        "on a tablet's ruled page": coloured(drawn(900, 4), (0, 0, 0), ruled(900, paper=(255, 255, 255))),
+        "photographed on ruled paper": photographed(drawn(1400, 5), paper=ruled(1400)),
+        "photographed on squared paper": photographed(drawn(1400, 5), np.array([110, 70, 40]), paper=ruled(1400, True)),
         "chalk": photographed(drawn(900, 6), pen=(235, 235, 235), paper=(40, 70, 55)),
     }

@@ -54,6 +54,12 @@ def test_a_dense_or_tightly_cropped_drawing_keeps_its_strokes():
     assert single_view(ink, 64).any()
 
 
+def test_long_parallel_strokes_of_the_pen_are_no_ruling():
+    fence = np.full((300, 300), 255, np.uint8)
+    fence[10:290, 10:290:20] = 90
+    np.testing.assert_array_equal(read_ink(fence) == 255, fence == 90)
+
+
 def test_a_single_straight_line_survives():
     page = np.full((200, 200), 255, np.uint8)
     page[100, 20:180] = 0
