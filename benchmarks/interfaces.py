@@ -18,6 +18,7 @@ from benchmarks.limits import decoding_seconds, product_rate
 from benchmarks.processes import measure
 from benchmarks.workloads import WORKLOADS, make_workload
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.store.folder import PRIVATE
 
 # `first` has no compiled program on disk. `again` finds the outputs and the features of the run before it.
 RUNS = {"3": ("3, first", "3"), "2000": ("2000", "2000, again")}
@@ -49,14 +50,14 @@ def main() -> None:
                 for interface, arguments in calls.items():
                     os.environ.update(XDG_CACHE_HOME=str(scratch / "caches" / interface), HF_HOME=HF_HOME)
                     for run in RUNS.get(workload, (workload,)):
-                        if run.endswith("again") and not out.exists():
+                        if run.endswith("again") and not any(out.rglob(PRIVATE)):
                             continue
                         cost = measure(*arguments)
                         cells.setdefault(interface, {})[run] = cell = f"{cost.seconds:.1f} s, {cost.gigabytes:.1f}"
                         print(f"{interface}, {run}: {cell}", file=sys.stderr)
                         if run != "2000":
                             shutil.rmtree(out, ignore_errors=True)
-                limit = loading + operations / rate + decoding_seconds(reads)
+                limit = loading * bool(operations) + operations / rate + decoding_seconds(reads)
                 cells.setdefault(f"limit of {feature}", {})[workload] = f"{limit:.1f} s"
     runs = [run for workload in given.workloads for run in RUNS.get(workload, (workload,))]
     print(text_table(["", *runs], [[name, *(row.get(run, "") for run in runs)] for name, row in cells.items()]))
