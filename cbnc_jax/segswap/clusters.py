@@ -1,20 +1,17 @@
 """From the correspondence graph to ranked clusters, each a detail that three or more images repeat."""
 
 import collections
-import functools
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.cluster.vq import kmeans2
 from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import LinearOperator, eigsh
 
-from cbnc_jax.linalg import lanczos
 from cbnc_jax.segswap.graph import Graph
 from cbnc_jax.segswap.settings import DiscoveryConfig
 
@@ -54,19 +51,12 @@ def find_clusters(graph: Graph, config: DiscoveryConfig) -> list[Cluster]:
 
 
 def leading_eigenvectors(matrix: sparse.csr_array, count: int) -> Float[np.ndarray, "count n"]:
-    """Padded to a power of four, so that graphs of all sizes share a few compiled programs."""
-    entries, size = matrix.tocoo(), _padded(matrix.shape[0])
-    arrays = (np.pad(x, (0, _padded(entries.nnz) - entries.nnz)) for x in (*entries.coords, entries.data))
-    start = np.pad(np.random.default_rng(0).uniform(0.5, 1, matrix.shape[0]), (0, size - matrix.shape[0]))
-    return np.asarray(_sparse_lanczos(*arrays, start.astype(np.float32), count))[:, : matrix.shape[0]]
-
-
-@functools.partial(jax.jit, static_argnums=4)
-def _sparse_lanczos(rows: Array, columns: Array, values: Array, start: Array, count: int) -> Array:
-    def product(vector: Array) -> Array:
-        return jnp.zeros_like(vector).at[rows].add(values * vector[columns])
-
-    return lanczos(product, start, count, steps=2 * count + 30).vectors
+    """By ARPACK. Every graph has another size, and under `jit` each would need a program of its own, or padding."""
+    size = matrix.shape[0]
+    # The shift changes no eigenvector, and spares ARPACK a matrix of zeros.
+    shifted = LinearOperator(matrix.shape, lambda vector: matrix @ vector + vector, dtype=matrix.dtype)
+    start = np.random.default_rng(0).uniform(0.5, 1, size).astype(matrix.dtype)
+    return eigsh(shifted, min(count, size - 2), which="LA", v0=start, tol=1e-3)[1].T[::-1]
 
 
 def _spectral_labels(edges: sparse.csr_array, count: int, eigenvectors: int) -> Int[np.ndarray, " v"]:
@@ -114,7 +104,3 @@ def _members(labels: Int[np.ndarray, " v"]) -> Iterator[Int[np.ndarray, " m"]]:
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
     ends = np.cumsum(sizes)
     return (order[ends[label] - sizes[label] : ends[label]] for label in np.flatnonzero(sizes >= _FEWEST_VERTICES))
-
-
-def _padded(size: int) -> int:
-    return 4 ** -(-max(size - 1, 1023).bit_length() // 2)

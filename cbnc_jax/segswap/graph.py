@@ -18,7 +18,7 @@ from cbnc_jax.segswap.warps import read_at
 # The flow from the first image to the second; a pair is there in both orders.
 Flows = Mapping[tuple[int, int], Flow]
 
-_WEAKEST_EDGE = 0.01
+_WEAKEST_EDGE = 0.04
 
 
 class Graph(NamedTuple):
@@ -46,18 +46,24 @@ def correspondence_graph(flows: Flows, pairs: list[tuple[int, int]], config: Dis
             points.append(np.stack(list(matches.ends.values()), 1))
             for image, partner in (pair, pair[::-1]):
                 by_image[image].append((partner, matches))
+    half = _edges(flows, by_image, count, config.sigma)
+    return Graph(np.concatenate(images), np.concatenate(points), half + half.T)
 
+
+def _edges(
+    flows: Flows, by_image: Mapping[int, list[tuple[int, _Matches]]], count: int, sigma: float
+) -> sparse.csr_array:
+    """Each in one direction only. `by_image` lists an image's partners, with the matches that lead to them."""
     rows, columns, values = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
     for shared, partners in by_image.items():
         for (j, one), (k, other) in itertools.combinations(partners, 2):
             if (j, k) in flows:
-                block = _consistency(flows, shared, j, k, one, other, config.sigma)
+                block = _consistency(flows, shared, j, k, one, other, sigma)
                 row, column = np.nonzero(block > _WEAKEST_EDGE)
                 rows.append((one.first + row).astype(np.int32))
                 columns.append((other.first + column).astype(np.int32))
                 values.append(block[row, column].astype(np.float32))
-    half = sparse.csr_array((np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))), (count, count))
-    return Graph(np.concatenate(images), np.concatenate(points), half + half.T)
+    return sparse.csr_array((np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))), (count, count))
 
 
 def _vertices(flows: Flows, pair: tuple[int, int], first: int, config: DiscoveryConfig) -> _Matches | None:

@@ -52,9 +52,9 @@ def test_edges_follow_the_papers_formula():
             (i,), (j,), (k,) = both, one.keys() - both, other.keys() - both
             cycle = near(carried(j, k, one[j]), other[k]) + near(carried(k, j, other[k]), one[j])
             expected = 0.81 * near(one[i], other[i]) * cycle / 2
-        assert graph.edges[u, v] == pytest.approx(
-            expected * (expected > 0.01), abs=5e-3
-        )  # OpenCV interpolates in 32nds.
+        # OpenCV interpolates in 32nds, so an edge at the cut-off may fall on either side of it.
+        if abs(expected - 0.04) > 5e-3:
+            assert graph.edges[u, v] == pytest.approx(expected * (expected > 0.04), abs=5e-3)
 
 
 def test_clusters_need_a_cycle_and_are_ranked_by_energy():
@@ -71,6 +71,7 @@ def test_sparse_eigenvectors_agree_with_numpy():
     half = sparse.random_array((300, 300), density=0.03, rng=0, dtype=np.float32)
     vector = leading_eigenvectors((half + half.T).tocsr(), 1)[0]
     assert abs(vector @ np.linalg.eigh((half + half.T).toarray())[1][:, -1]) > 0.9999
+    assert np.linalg.norm(leading_eigenvectors(sparse.csr_array((20, 20), dtype=np.float32), 1)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("mirror", ["false", "true"])
