@@ -26,12 +26,14 @@ def discover_folder(
     images: Collection, out: Path, matcher: Matcher, config: DiscoveryConfig, cache: Path | None = None
 ) -> dict[str, str]:
     """Returns the error of each image that could not be read."""
+    if config.mirror is None:  # The geometric matcher follows a mirror image by itself.
+        config = dataclasses.replace(config, mirror=matcher.config.matcher != "geometric")
     folder, origin = OutputFolder(out, "a discovery"), str(images.root.resolve())
     with folder.locked():
         if (earlier := folder.read_manifest().get("images")) not in (None, origin) and Path(earlier).exists():
             raise UsageError(f"{out}: holds the discovery of other images, {earlier}; choose another --out")
         store = DescriptorStore(cache or out / "features", matcher)
-        for mirrored in (False, True)[: 1 + config.mirror]:
+        for mirrored in (False, True) if config.mirror else (False,):
             store.add([images.root / path for path in images.paths], mirrored)
         paths = [path for path in images.paths if images.root / path not in store.errors]
         errors = {str(path): error for path, error in store.errors.items()}

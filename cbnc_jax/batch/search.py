@@ -14,7 +14,7 @@ from cbnc_jax.errors import CbncError, ImageError
 from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.segswap.detection import TARGET_PIXELS, detect, make_template
-from cbnc_jax.segswap.matcher import Comparison, Matcher
+from cbnc_jax.segswap.matcher import Cells, Comparison, Matcher, Weight
 from cbnc_jax.segswap.retrieval import Answer, Hit, Query, frame_query, inside_image, nearest
 
 SHOWN = 5  # Hits of each query on the page.
@@ -61,38 +61,37 @@ class Search:
         return others[: self.candidates]
 
     def _answer(self, query: Query, shortlist: list[str]) -> Answer:
-        matcher, root = self.matcher, self.database.root
+        matcher = self.matcher
         if query.box is None:
-            cells, region = self.store.cells(query.file), None
-        else:
-            pixels = read_photo(query.file).pixels
-            box = inside_image(query.box, pixels.shape)
-            crop, region = frame_query(pixels, box, matcher.describer.grid)
-            cells = matcher.describer([crop])[0].cells
-        weight = matcher.weight(cells, region)
-        results = matcher.compare((cells, self.store.cells(root / path), weight) for path in shortlist)
-        scores: list[float] = []
-        best: list[tuple[float, int, Comparison]] = []  # A heap, so that a long shortlist keeps few fields.
-        for rank, result in enumerate(results):
+            cells = self.store.cells(query.file)
+            return Answer(query, self._rank(cells, matcher.weight(cells), shortlist)[0], shortlist)
+        pixels = read_photo(query.file).pixels
+        box = inside_image(query.box, pixels.shape)
+        crop, region = frame_query(pixels, box, matcher.describer.grid)
+        cells, template = matcher.describer([crop])[0].cells, make_template(matcher.describer, pixels, box)
+        hits, best = self._rank(cells, weight := matcher.weight(cells, region), shortlist)
+
+        def with_box(place: int) -> Hit:
+            target = read_photo(self.database.root / hits[place].path, TARGET_PIXELS)
+            found, cosine = detect(matcher.describer, template, target, best[place].forth, weight)
+            return hits[place]._replace(box=found, box_score=cosine)
+
+        boxed = list(parallel_map(with_box, range(min(self.detections, len(hits))), usable_cores()))
+        return Answer(query, boxed + hits[len(boxed) :], shortlist)
+
+    def _rank(self, cells: Cells, weight: Weight, shortlist: list[str]) -> tuple[list[Hit], list[Comparison]]:
+        """All hits, best first, and the comparisons of the first few."""
+        pairs = ((cells, self.store.cells(self.database.root / path), weight) for path in shortlist)
+        hits: list[Hit] = []
+        heap: list[tuple[float, int, Comparison]] = []  # So that a long shortlist keeps few fields.
+        for path, result in zip(shortlist, self.matcher.compare(pairs), strict=True):
             # As a share of what the query could score, so that a small box scores like a large one.
-            scores.append(float(result.score) / max(float(weight.mean()), 1e-6))
-            heapq.heappush(best, (scores[-1], -rank, result))
-            if len(best) > max(self.detections, SHOWN):
-                heapq.heappop(best)
-        kept = {-rank: result for _, rank, result in best}
-        order = sorted(range(len(scores)), key=lambda rank: -scores[rank])
-        hits = [Hit(shortlist[rank], scores[rank]) for rank in order]
-        hits[:SHOWN] = [
-            hit._replace(flow=matcher.shared(kept[rank])[1]) for hit, rank in zip(hits, order[:SHOWN], strict=False)
-        ]
-        if query.box is not None:
-            template = make_template(matcher.describer, pixels, box)
-
-            def with_box(place: int) -> Hit:
-                target = read_photo(root / hits[place].path, TARGET_PIXELS)
-                found, cosine = detect(matcher.describer, template, target, kept[order[place]].forth, weight)
-                return hits[place]._replace(box=found, box_score=cosine)
-
-            places = range(min(self.detections, len(hits)))
-            hits[: len(places)] = list(parallel_map(with_box, places, usable_cores()))
-        return Answer(query, hits, shortlist)
+            hits.append(Hit(path, float(result.score) / max(float(weight.mean()), 1e-6)))
+            heapq.heappush(heap, (hits[-1].score, -len(hits), result))
+            if len(heap) > max(self.detections, SHOWN):
+                heapq.heappop(heap)
+        hits.sort(key=lambda hit: -hit.score)
+        best = [result for *_, result in sorted(heap, reverse=True)]
+        for place, result in enumerate(best[:SHOWN]):
+            hits[place] = hits[place]._replace(flow=self.matcher.shared(result)[1])
+        return hits, best

@@ -22,6 +22,5 @@ def run(arguments: list[str]) -> int:
 
     images = collect_apart(Path(given.images), None, Path(given.out))
     matcher = Matcher(config, device=given.device)
-    return int(
-        bool(discover_folder(images, Path(given.out), matcher, given.discovery, given.cache and Path(given.cache)))
-    )
+    errors = discover_folder(images, Path(given.out), matcher, given.discovery, given.cache and Path(given.cache))
+    return int(bool(errors))

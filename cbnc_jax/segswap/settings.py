@@ -140,7 +140,7 @@ class DiscoveryConfig:
     Args:
         shortlist: Each image is matched with this many others, the nearest by global descriptor.
         partners: The graph keeps each image's best pairs, this many.
-        mirror: Also try each pair with one image mirrored, at twice the cost. The geometric matcher seldom needs it.
+        mirror: Also try each pair with one image mirrored, at twice the cost; null does so for a trained matcher only.
         least_cosine: Matches whose features agree less are dropped; about 0.3 finds things that are merely of a kind.
         least_overlap: A pair is discarded if less of either image is then shared.
         tau: A cell whose mask is above this is a vertex.
@@ -153,7 +153,7 @@ class DiscoveryConfig:
 
     shortlist: int = 12
     partners: int = 5
-    mirror: bool = False
+    mirror: bool | None = None
     least_cosine: float = 0.6
     least_overlap: float = 0.01
     tau: float = 0.6

@@ -74,7 +74,7 @@ def test_sparse_eigenvectors_agree_with_numpy():
     assert np.linalg.norm(leading_eigenvectors(sparse.csr_array((20, 20), dtype=np.float32), 1)) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("mirror", ["false", "true"])
+@pytest.mark.parametrize("mirror", ["null", "true"])
 def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed(tmp_path, mirror):
     face, truths = data.chelsea()[20:280, 90:350], {}
     for number, ground in enumerate(
