@@ -52,4 +52,4 @@ def read_weights(path: Path, kind: str) -> Weights:
 
 
 def _format(kind: str) -> FileFormat:
-    return FileFormat("cbnc-jax weights", 1, f"{kind} of cbnc-jax", "give the file that a finished training wrote")
+    return FileFormat("cbnc-jax weights", 1, f"{kind} of cbnc-jax", "give a trained file, or let its training finish")
