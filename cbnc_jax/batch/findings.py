@@ -67,6 +67,6 @@ def write_findings(folder: OutputFolder, images: Collection, paths: list[str], f
         CLUSTERS: rows,
         DUPLICATES: [{"paths": [paths[image] for image in group]} for group in found.duplicates],
     }
-    summary = [f"{len(found.clusters)} details that three or more of {len(paths)} images repeat, the surest first."]
+    summary = [f"Details that three or more of {len(paths)} images repeat: {len(found.clusters)}, the surest first."]
     pages = gallery("Discovery", summary, sections, "An image and its part in the cluster", 1)
     folder.write(SUMMARIES, {}, pages | {name: json_lines(lines) for name, lines in lists.items()})
