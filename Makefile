@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test format
+.PHONY: demo test quick format
 
 demo: .venv/.core
 	$(BIN)/cbnc demo
@@ -12,6 +12,9 @@ test: .venv/.all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+quick: .venv/.all
+	$(BIN)/pytest -m "not slow"
 
 format: .venv/.all
 	$(BIN)/ruff check --fix-only .

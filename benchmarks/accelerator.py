@@ -2,20 +2,19 @@
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import speed
-from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS
-from cbnc_jax.evaluation.overlap import iou
-from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
-from cbnc_jax.io.folders import list_images, subfolder
-from cbnc_jax.io.images import read_photo
+from cbnc_jax.evaluation.folders import IMAGE_FOLDERS
+from cbnc_jax.evaluation.metrics import iou
+from cbnc_jax.io.collection import list_images, subfolder
 from cbnc_jax.io.pixels import encode
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.runner import on_host, stream
 
 STAGES = ("read", "networks", "fit", "cut, CRF", "finish", "encode")
 
@@ -23,30 +22,26 @@ STAGES = ("read", "networks", "fit", "cut, CRF", "finish", "encode")
 def stage_rates(preset: str, paths: Sequence[Path]) -> list[str]:
     """Each stage alone, transfers included; then the masks of eight photos against the CPU's."""
     from cbnc_jax import Cosegmenter
+    from cbnc_jax.coseg.pipeline import Group, Member
 
     cosegmenter, rates = Cosegmenter(preset), []
-    cosegmenter.warm_up()
-    stages, cores = cosegmenter.stages, usable_cores()
-
-    def timed(function: Callable[[Any], Any], items: Sequence[Any], workers: int) -> list[Any]:
+    pipeline, group = cosegmenter.pipeline, Group(sample=cosegmenter.config.relevance.sample)
+    pipeline.warm_up()
+    members: list[Any] = [Member(group, path) for path in paths]
+    encoding = on_host(lambda member: encode(member.result.mask * np.uint8(255)))
+    for stage in (*pipeline.fitting(), pipeline.devices.stage(pipeline.segment), on_host(pipeline.finish), encoding):
         start = time.perf_counter()
-        results = list(parallel_map(function, items, workers))
+        members = list(stream(members, stage))
         rates.append(f"{len(paths) / (time.perf_counter() - start):.0f}")
-        return results
-
-    def batched(function: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:
-        return [row for batch in timed(function, list(chunked(items, stages.batch_size)), 2) for row in batch]
-
-    read = timed(lambda path: (photo := read_photo(path), stages.prepare(photo)), paths, cores)
-    described = batched(stages.describe, [prepared for _, prepared in read])
-    model = timed(stages.fit, list(chunked(described, cosegmenter.config.relevance.sample)), 1)[0]
-    found = batched(stages.segment, [(model, seen) for seen in described])
-    results = timed(lambda i: stages.finish(read[i][0], described[i].image, found[i]), range(len(paths)), cores)
-    timed(lambda result: encode(result.mask * np.uint8(255)), results, cores)
 
     pairs = zip(cosegmenter(paths[:8]), Cosegmenter(preset, device="cpu")(paths[:8]), strict=True)
     overlaps = [iou(a.mask, b.mask) for a, b in pairs]
-    return [f"{preset} on {stages.devices[0].device_kind}", *rates, f"{np.mean(overlaps):.3f}", f"{min(overlaps):.3f}"]
+    return [
+        f"{preset} on {pipeline.devices.all[0].device_kind}",
+        *rates,
+        f"{np.mean(overlaps):.3f}",
+        f"{min(overlaps):.3f}",
+    ]
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The share of cells in view that land within 16 px at 480 px: on the Oxford affine scenes, and on thin-plate pairs.
+"""The share of patches in view that land within 16 px at 480 px: on the Oxford affine scenes, and on thin-plate pairs.
 
 python -m benchmarks.correspondence OXFORD [MATCHER ...]
 
@@ -17,10 +17,10 @@ from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.report.tables import text_table
-from cbnc_jax.segswap.fields import cell_centres
-from cbnc_jax.segswap.warps import affine, random_thin_plate
+from cbnc_jax.segswap.fields import patch_centres
+from cbnc_jax.segswap.synthesis.pasting import affine, random_thin_plate
 
-SIDE, WITHIN, TURNED = 480, 16, ("bark", "boat")
+SIDE, WITHIN, ROTATED = 480, 16, ("bark", "boat")
 
 Truth = Callable[[np.ndarray], np.ndarray]
 
@@ -42,11 +42,11 @@ def sift_field(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     good = [m for m, n in cv2.BFMatcher().knnMatch(these_codes, those_codes, 2) if m.distance < 0.8 * n.distance]
     ends = np.array([(these[m.queryIdx].pt, those[m.trainIdx].pt) for m in good]).reshape(-1, 2, 2)
     matrix = cv2.findHomography(ends[:, 0], ends[:, 1], cv2.USAC_MAGSAC, 3.0)[0] if len(ends) >= 4 else None
-    return _projection(np.eye(3) if matrix is None else matrix, (SIDE, SIDE), (SIDE, SIDE))(cell_centres(32, 32))
+    return _projection(np.eye(3) if matrix is None else matrix, (SIDE, SIDE), (SIDE, SIDE))(patch_centres(32, 32))
 
 
 def share_landed(field: np.ndarray, truth: Truth) -> float:
-    wanted = truth(cell_centres(*field.shape[:2]))
+    wanted = truth(patch_centres(*field.shape[:2]))
     in_view = np.all((wanted >= 0) & (wanted <= 1), -1)
     return 100 * float(np.mean(SIDE * np.linalg.norm(field - wanted, axis=-1)[in_view] <= WITHIN))
 
@@ -63,7 +63,7 @@ def main(root: str, *names: str) -> None:
         fields = [*(matcher(a, b).forth.field for matcher in matchers.values()), sift_field(a, b)]
         shares.setdefault(scene, []).append([share_landed(np.asarray(field), truth) for field in fields])
     bent = shares.pop("thin-plate")
-    upright = [row for scene, rows in shares.items() if scene not in TURNED for row in rows]
+    upright = [row for scene, rows in shares.items() if scene not in ROTATED for row in rows]
     shares |= {"all but bark and boat": upright, "thin-plate": bent}
     table = [[name, *(f"{share:.1f}" for share in np.mean(rows, 0))] for name, rows in shares.items()]
     print(text_table(["%", *matchers, "SIFT"], table))

@@ -12,15 +12,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.processes import link_all, measure
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.collection import list_images
 
-STRANGERS, TOP = 100, 10
+OUTLIERS, TOP = 100, 10
 
 
 def main(oxford: str, others: str, *options: str) -> None:
     rng = random.Random(0)
     images = [(file.parent.name, file) for file in sorted(Path(oxford).glob("*/img*"))]
-    images += [("stranger", Path(others) / name) for name in rng.sample(list_images(Path(others)), STRANGERS)]
+    images += [("outlier", Path(others) / name) for name in rng.sample(list_images(Path(others)), OUTLIERS)]
     rng.shuffle(images)
     with tempfile.TemporaryDirectory() as scratch:
         folder, out = Path(scratch) / "images", Path(scratch) / "out"
@@ -32,7 +32,7 @@ def main(oxford: str, others: str, *options: str) -> None:
         scenes = [images[int(Path(image["path"]).stem)][0] for image in cluster["images"]]
         print(f"{cluster['rank']:2} {cluster['energy']:6.1f} {' '.join(scenes)}")
         if len(scenes) >= 5 and len(set(scenes)) == 1:
-            found |= set(scenes) - {"stranger"}
+            found |= set(scenes) - {"outlier"}
     print(
         f"{len(found)} scenes found; {len(clusters)} clusters; {len(images)} images; {seconds:.0f} s; {memory:.2f} GB"
     )

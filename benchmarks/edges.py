@@ -10,13 +10,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from cbnc_jax.batch.collection import collect
-from cbnc_jax.batch.edges import EdgeJob, edges_folder
+from cbnc_jax.batch.edges import EdgeOptions, edges_folder
 from cbnc_jax.features.memory import keep_freed_memory
-from cbnc_jax.features.streams import usable_cores
+from cbnc_jax.io.collection import collect
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import encode
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.folder_run import Destination
+from cbnc_jax.runtime.runner import usable_cores
 from cbnc_jax.sketch.settings import EdgeConfig
 
 THRESHOLDS = 15
@@ -27,9 +28,9 @@ def measure(root: Path, name: str, scratch: Path) -> list[str]:
 
     photos = collect(root / "images/test")
     config = EdgeConfig((name,) * 3)  # type: ignore[arg-type]
-    edges_folder(EdgeJob(photos.sampled(1), scratch / "warm"), config)
+    edges_folder(photos.sampled(1), Destination(scratch / "warm"), config, EdgeOptions())
     start = time.perf_counter()
-    rows = edges_folder(EdgeJob(photos, scratch / "timed"), config)
+    rows = edges_folder(photos, Destination(scratch / "timed"), config, EdgeOptions())
     milliseconds = 1000 * (time.perf_counter() - start) / len(rows)
     for row in rows:
         (scratch / Path(row["edges"]).name).write_bytes(

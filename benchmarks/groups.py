@@ -1,4 +1,4 @@
-"""How masks and presence depend on the group: its size, strangers in it, and photos that were not in it."""
+"""How masks and presence depend on the group: its size, outliers in it, and photos that were not in it."""
 
 import argparse
 import functools
@@ -14,12 +14,12 @@ from benchmarks.cached import Dataset, Outcomes, Trial, mean_jaccard
 Run = Callable[[list[Trial]], Outcomes]
 
 
-def report_strangers(run: Run, dataset: Dataset, clean: Outcomes, share: float) -> None:
+def report_outliers(run: Run, dataset: Dataset, clean: Outcomes, share: float) -> None:
     """`dataset` is shuffled, so its first photos are the ones to replace."""
     random, trials, own = np.random.default_rng(0), [], {}
     for name, examples in dataset.items():
         own[name] = examples[round(share * len(examples)) :]
-        mixed = own[name] + cached.strangers(dataset, name, len(examples) - len(own[name]), random)
+        mixed = own[name] + cached.outliers(dataset, name, len(examples) - len(own[name]), random)
         trials.append(Trial(name, mixed, mixed))
     outcomes = run(trials)
     kept = {name: pairs[: len(own[name])] for name, pairs in outcomes.items()}
@@ -28,7 +28,7 @@ def report_strangers(run: Run, dataset: Dataset, clean: Outcomes, share: float) 
     others = [result for name, pairs in outcomes.items() for _, result in pairs[len(own[name]) :]]
     wins = scipy.stats.mannwhitneyu([r.presence for r in members], [r.presence for r in others]).statistic
     print(
-        f"{share:.0%} strangers: AUROC {wins / len(members) / len(others):.3f}, "
+        f"{share:.0%} outliers: AUROC {wins / len(members) / len(others):.3f}, "
         f"{np.mean([result.status == 'absent' for result in others]):.1%} of them absent, "
         f"J of the rest {mean_jaccard(kept):.1f} against {mean_jaccard(before):.1f}",
         flush=True,
@@ -53,7 +53,7 @@ def main() -> None:
 
     clean = report("whole groups", cached.whole_groups(dataset))
     for share in (0.2, 0.55):
-        report_strangers(run, dataset, clean, share)
+        report_outliers(run, dataset, clean, share)
     halves = [Trial(name, own[half::2], own[1 - half :: 2]) for name, own in dataset.items() for half in (0, 1)]
     report("held out, fitted to the other half", halves)
     for size in (1, 2, 4, 8):

@@ -18,7 +18,7 @@ from benchmarks.limits import decoding_seconds, product_rate
 from benchmarks.processes import measure
 from benchmarks.workloads import WORKLOADS, make_workload
 from cbnc_jax.report.tables import text_table
-from cbnc_jax.store.folder import PRIVATE
+from cbnc_jax.store.manifest import PRIVATE
 
 # `first` has no compiled program on disk. `again` finds the outputs and the features of the run before it.
 RUNS = {"3": ("3, first", "3"), "2000": ("2000", "2000, again")}

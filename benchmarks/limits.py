@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from cbnc_jax.features.streams import usable_cores
+from cbnc_jax.runtime.runner import usable_cores
 
 
 def vit_small(side: int, patch: int = 14, blocks: int = 12) -> float:

@@ -9,9 +9,9 @@ from benchmarks import cached
 from benchmarks.cached import Trial
 from cbnc_jax import PRESETS
 from cbnc_jax.evaluation.metrics import score_image, summarise
-from cbnc_jax.features.streams import parallel_map, usable_cores
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.runner import parallel_map, usable_cores
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     left_out = [Trial(name, [e for e in own if e != one], [one]) for name, own in dataset.items() for one in own]
 
     def with_outliers(count: int) -> list[Trial]:
-        return [Trial(name, own + cached.strangers(dataset, name, count, random), own) for name, own in dataset.items()]
+        return [Trial(name, own + cached.outliers(dataset, name, count, random), own) for name, own in dataset.items()]
 
     # The published figures: J and P on PASCAL, then MAE, maximum F and S on CoCA (Tables 1 to 4, and appendix A.1).
     experiments: list[tuple[str, list[Trial], dict, str, str]] = [

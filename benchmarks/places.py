@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.processes import measure
 from cbnc_jax.evaluation.ranking import recalls
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.collection import list_images
 from cbnc_jax.report.tables import text_table
 
 TOLERANCE, TUNED_ON = 2, 100

@@ -17,10 +17,10 @@ WARM_UP, BATCHES = 24, 60
 
 def milliseconds(run: Path) -> float:
     keep_freed_memory()
-    from cbnc_jax.sketch.samples import Example
-    from train.pipeline import tf_batches
-    from train.sketch_batches import training_batches
-    from train.sketch_settings import SketchTraining
+    from cbnc_jax.sketch.views import Example
+    from train.batches import tf_batches
+    from train.sketch.batches import training_batches
+    from train.sketch.settings import SketchTraining
 
     config, examples = (
         SketchTraining(),

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.processes import link_all, segment
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.collection import list_images
 from cbnc_jax.report.tables import text_table
 
 

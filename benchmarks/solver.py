@@ -11,8 +11,7 @@ import scipy.linalg
 
 from cbnc_jax import Cosegmenter, CutConfig, biased_cut
 from cbnc_jax.coseg.cut import affinity
-from cbnc_jax.evaluation.overlap import iou
-from cbnc_jax.io.images import read_photo
+from cbnc_jax.evaluation.metrics import iou
 
 
 def main() -> None:
@@ -20,8 +19,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, nargs="+", help="the photos of one group")
     photos = parser.parse_args().photos
     cosegmenter, config, cut = Cosegmenter("paper-s16"), CutConfig(), jax.jit(biased_cut)
-    stages = cosegmenter.stages
-    keys = [stages.describe([stages.prepare(read_photo(photo))])[0].for_graph.features for photo in photos]
+    keys = [features.for_graph.features for features in cosegmenter.describe(photos)]
     graphs = [(jnp.asarray(k), jnp.asarray(result.seeds)) for k, result in zip(keys, cosegmenter(photos), strict=True)]
     graphs = [graph for graph in graphs if graph[1].any()]
 

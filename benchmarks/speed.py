@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.processes import Cost, link_all, measure, segment
-from cbnc_jax.evaluation.folders import score_folders
-from cbnc_jax.evaluation.layouts import IMAGE_FOLDERS, TRUTH_FOLDERS
+from cbnc_jax.evaluation.folders import IMAGE_FOLDERS, TRUTH_FOLDERS, score_folders
 from cbnc_jax.evaluation.metrics import summarise
-from cbnc_jax.io.folders import subfolder
+from cbnc_jax.io.collection import subfolder
 from cbnc_jax.report.tables import text_table
 
 PRESETS = ("paper-s16", "fast", "default", "best")

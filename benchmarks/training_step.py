@@ -19,10 +19,12 @@ STEPS, CLASSES = 4, 125
 
 
 def ours(images: np.ndarray, labels: np.ndarray, precision: str) -> float:
-    from cbnc_jax.sketch.network import build_network
-    from cbnc_jax.sketch.settings import NetworkConfig
+    from flax import nnx
+
+    from cbnc_jax.sketch.network import SketchNetwork, pretrained_backbone
+    from cbnc_jax.sketch.settings import ClassifierConfig
     from train.loop import Trainer
-    from train.sketch_fit import class_loss
+    from train.sketch.fit import class_loss
 
     stamps = []
 
@@ -31,7 +33,8 @@ def ours(images: np.ndarray, labels: np.ndarray, precision: str) -> float:
             stamps.append(time.perf_counter())
             yield images, labels
 
-    network = build_network(NetworkConfig(precision=precision), CLASSES, seed=0)  # type: ignore[arg-type]
+    config = ClassifierConfig(precision=precision)  # type: ignore[arg-type]
+    network = SketchNetwork(config, pretrained_backbone(config), CLASSES, rngs=nnx.Rngs(0))
     network.train()
     with tempfile.TemporaryDirectory() as out:
         Trainer(network, class_loss, LoopConfig(len(images)), STEPS + 4, Path(out), None).run(batches())  # type: ignore[arg-type]

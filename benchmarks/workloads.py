@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from benchmarks.processes import link_all
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.collection import list_images
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import encode, fit_inside, resize
 from cbnc_jax.store.files import write_atomically

@@ -25,6 +25,18 @@ def naming(path: object) -> Iterator[None]:
         raise ImageError(f"{path}: {error}") from error
 
 
+@contextlib.contextmanager
+def traceable(what: str, remedy: str) -> Iterator[None]:
+    """For a caller's function under `jit`. NumPy, OpenCV and PyTorch each refuse a tracer in words of their own."""
+    try:
+        yield
+    except CbncError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+        raise UsageError(f"JAX cannot trace the {what} ({cause}); if it is NumPy or PyTorch, {remedy}") from error
+
+
 def some_of(names: Sequence[str]) -> str:
     """The first few, for a message."""
     return ", ".join(names[:10]) + ", ..." * (len(names) > 10)

@@ -1,40 +1,45 @@
-"""What all frozen settings classes share: flattening, and checks of their values. Imports no JAX."""
+"""What all frozen settings classes share: checks of their values, and flattening. Imports no JAX."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from cbnc_jax.errors import UsageError
 
 Config = TypeVar("Config")
 
 
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Refuses a number outside its range and a name outside its `Literal`."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, (low, high) = getattr(self, field.name), field.metadata.get("range", (None, None))
+            if get_origin(field.type) is Literal:
+                require_choice(field.name, value, get_args(field.type))
+            elif low is not None and value is not None and not low <= value <= high:
+                raise UsageError(f"{field.name} is {value}; it must be from {low:g} to {high:g}")
+
+
+def within(default: float | None, low: float, high: float = math.inf) -> Any:
+    """A field of `Settings`. `None` passes, and NaN does not."""
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
+
+
 def flat_settings(config: Any, prefix: str = "") -> dict[str, Any]:
-    """Each value by its dotted name."""
+    """Each value of a settings class, or of a nested mapping, by its dotted name."""
     flat: dict[str, Any] = {}
-    for name, value in vars(config).items():
-        flat |= flat_settings(value, f"{prefix}{name}.") if dataclasses.is_dataclass(value) else {prefix + name: value}
+    for name, value in (config if isinstance(config, Mapping) else vars(config)).items():
+        is_nested = isinstance(value, Mapping) or dataclasses.is_dataclass(value)
+        flat |= flat_settings(value, f"{prefix}{name}.") if is_nested else {prefix + name: value}
     return flat
-
-
-def require_values(given: Any, defaults: Mapping[str, Any]) -> None:
-    """A YAML key left without a value reads as null. The settings that may be null are so by default."""
-    for name, default in defaults.items():
-        if default is not None and given.get(name) is None:
-            raise UsageError(f"{name} has no value; give one, or leave the setting out")
 
 
 def from_dict(settings: type[Config], values: Mapping[str, Any]) -> Config:
     """Flat settings that have been through JSON, which turns tuples into lists."""
     return settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
-
-
-def require_range(settings: object, low: float, high: float, *names: str) -> None:
-    """Checks fields of a settings class. `None` passes; NaN does not."""
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not low <= value <= high:
-            raise UsageError(f"{name} is {value}; it must be from {low:g} to {high:g}")
 
 
 def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

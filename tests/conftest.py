@@ -1,3 +1,6 @@
+import tarfile
+from pathlib import Path
+
 import hypothesis
 import jax
 import jaxtyping
@@ -5,10 +8,7 @@ import pytest
 
 # The shapes named in the pure functions' annotations are checked on every call.
 jaxtyping.install_import_hook(
-    [
-        f"cbnc_jax.{name}"
-        for name in ("linalg", "coseg.cut", "coseg.soft_cut", "coseg.maps", "coseg.relevance", "refine.crf")
-    ],
+    [f"cbnc_jax.{name}" for name in ("linalg", "coseg.cut", "coseg.relevance", "refine.crf")],
     "beartype.beartype",
 )
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -38,7 +38,7 @@ def _preset_fixture(preset):
     return cosegmenter
 
 
-fast, default, paper = map(_preset_fixture, ("fast", "default", "paper-s16"))
+fast, default, best, paper = map(_preset_fixture, ("fast", "default", "best", "paper-s16"))
 
 
 @pytest.fixture
@@ -49,3 +49,18 @@ def folder(tmp_path, photos):
     for number, photo in enumerate(photos):
         save(tmp_path / "photos" / "ab"[number // 3] / f"{number}.png", photo)
     return tmp_path / "photos"
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    from tests import tiny
+
+    return tiny.save_vit(tmp_path_factory.mktemp("tiny") / "vit")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """What release 0.1.0 stored, and its manual."""
+    with tarfile.open(Path(__file__).parent / "released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path / "released", filter="data")
+    return tmp_path / "released"

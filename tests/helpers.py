@@ -1,8 +1,10 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -18,6 +20,11 @@ def iou(a, b):
 def assert_close(ours, theirs, tolerance=1e-4):
     ours, theirs = np.asarray(ours).ravel(), np.asarray(theirs).ravel()
     assert np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < tolerance
+
+
+def exported(program, row, platform):
+    """The program for rows like `row`, lowered for a platform that need not be present."""
+    return jax.export.export(program._compiled, platforms=[platform])(program._weights, program.devices.gather([row]))
 
 
 def save(path, pixels, **options):
@@ -39,9 +46,24 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def visible(out):
+    return {name: content for name, content in contents(out).items() if not name.startswith(".cbnc")}
+
+
+def cbnc(*arguments):
+    from cbnc_jax.cli import main
+
+    return main([*map(str, arguments)])
+
+
 def start(*command, env=None, cwd=None):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([str(word) for word in command], env=os.environ | (env or {}), text=True, cwd=cwd, **pipes)
+    # A background job ignores Ctrl-C, and its children would inherit that. A handler is not inherited.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen([*map(str, command)], env=os.environ | (env or {}), text=True, cwd=cwd, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def finish(process, status=0, timeout=200):

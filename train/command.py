@@ -1,63 +1,94 @@
-"""What every trainer's command line has: a YAML file, dotted flags, an output folder, and a cluster to join."""
+"""What the trainers share round the loop: the command line, and the run's folder. Imports JAX only to train."""
 
 import contextlib
+import dataclasses
 import importlib.util
-from collections.abc import Iterator
+import json
+import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jsonargparse
+from jsonargparse import Namespace
 
-from cbnc_jax.batch.settings import ClusterConfig
-from cbnc_jax.cli.options import Parser, add_device_option, read_settings
+from cbnc_jax.cli.options import add_device_option
 from cbnc_jax.errors import CbncError
-from cbnc_jax.io.text import read_text
+from cbnc_jax.io.settings import Parser
+from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
 from cbnc_jax.settings import Config
+from cbnc_jax.store.folder import OutputFolder, remembered_settings
+from cbnc_jax.store.manifest import Kind
 
-if TYPE_CHECKING:
-    from cbnc_jax.store.folder import OutputFolder
+log = logging.getLogger("cbnc_jax.train")
 
 CONFIGS = Path(__file__).parent / "configs"
+PREVIEW, SCORES = "preview.png", "scores.json"
+_KINDS = {"sketch": Kind.SKETCH_RUN, "edges": Kind.EDGES_RUN, "segswap": Kind.MATCHER_RUN}
 
 
-def parse(
-    name: str, description: str | None, settings: type[Config], arguments: list[str]
-) -> tuple[Config, jsonargparse.Namespace]:
-    """The settings, and the other options. A flag wins over the file, wherever it stands."""
-    parser = Parser(prog=f"python -m train.{name}", usage="%(prog)s --config FILE [options]", description=description)
-    parser.add_argument("--config", metavar="FILE", help=f"A YAML file of these settings, or one's name in {CONFIGS}.")
+@dataclasses.dataclass(frozen=True)
+class TrainingRun:
+    """A run's folder, which nothing changes before `writing`. Only the leading process writes its files."""
+
+    folder: OutputFolder
+    processes: Processes
+    prune: bool
+
+    def require_replaceable(self, file: str) -> None:
+        """A trained model must have somewhere to go."""
+        self.folder.require_replaceable(Path(file).stem, file)
+        self.folder.require_replaceable("scores", SCORES)
+
+    def writing(self, config: Any, **facts: Any) -> contextlib.AbstractContextManager[None]:
+        """With no `config`, the folder goes on remembering the settings that it has."""
+        manifest = self.folder.manifest if config is None else {"settings": dataclasses.asdict(config), **facts}
+        return self.processes.writing(self.folder, manifest)
+
+    def write_preview(self, draw: Callable[[], bytes]) -> None:
+        if self.processes.leads:
+            self.folder.write("preview", {}, {PREVIEW: draw()})
+            log.info("See what the network is shown: %s", self.folder.root / PREVIEW)
+
+    def write_model(self, file: str, content: bytes, score: Callable[[Path], Mapping[str, Any]]) -> Mapping[str, Any]:
+        """The model is scored from its file, as users will load it, and then both take the place of the last."""
+        model = self.folder.draft(Path(file).stem, {}, {file: content})
+        scores = score(model.temporaries[file])
+        files = {SCORES: json.dumps(scores, indent=2).encode() + b"\n"} if scores else {}
+        self.folder.commit(model, self.folder.draft("scores", {}, files))
+        return scores
+
+
+def parse(name: str, description: str | None, settings: type[Config], arguments: list[str]) -> tuple[Config, Namespace]:
+    """The settings, and the other options. A file is a whole recipe, so with one the run's last settings are unused."""
+    parser = Parser(f"python -m train.{name}", description, "--config FILE", settings, shipped=CONFIGS)
     parser.add_argument("--out", metavar="RUN", help="The folder for the run. By default, runs/ and the file's name.")
+    parser.add_argument("--prune", action="store_true", help="Delete the masks and edges of photos that are gone.")
     add_device_option(parser)
-    parser.add_argument("--cluster", type=ClusterConfig, default=ClusterConfig())
-    parser.add_class_arguments(settings)
-    given = parser.parse_args(arguments)
-    if given.config:
-        own, shipped = Path(given.config), CONFIGS / Path(given.config).with_suffix(".yaml").name
-        is_shipped = not own.is_file() and own.parent in (Path(), Path("train/configs")) and shipped.exists()
-        read_text(file := shipped if is_shipped else own)  # Its errors name the cause; the parser's do not.
-        given = parser.parse_args(arguments, namespace=parser.parse_path(file, defaults=False))
-    config, given = read_settings(parser, settings, given)
-    given.out = Path(given.out or Path("runs") / Path(given.config or name).stem)
+    parser.add_argument("--cluster", type=DistributedConfig, default=DistributedConfig())
+
+    def out(given: Namespace) -> Path:
+        return Path(given.out or Path("runs") / Path(given.config[-1] if given.config else name).stem)
+
+    config, given = parser.read(arguments, lambda g: {} if g.config else remembered_settings(out(g), _KINDS[name]))
+    given.out = out(given)
     return config, given
 
 
-@contextlib.contextmanager
-def run_folder(given: jsonargparse.Namespace, kind: str) -> Iterator[tuple["OutputFolder", Any]]:
-    """Readies the process, joins the cluster and locks the run. Enter before anything else uses JAX."""
+def train(name: str, description: str | None, settings: type[Any], arguments: list[str]) -> int:
+    """Joins the other processes, and calls `train` of the trainer's `run` module, which returns how much failed."""
+    config, given = parse(name, description, settings, arguments)
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorboardX"))):
         raise CbncError("training needs the `train` extra: pip install 'cbnc-jax[train]'")
     import jax
 
-    from cbnc_jax.batch.cluster import joined_cluster
-    from cbnc_jax.features.devices import keep_compilations_on_disk, local_devices
-    from cbnc_jax.store.folder import OutputFolder
+    from cbnc_jax.runtime.programs import keep_compilations_on_disk, local_devices
+    from train.loop import require_even_batches
 
     if given.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     keep_compilations_on_disk()
-    folder = OutputFolder(given.out, kind)
-    with joined_cluster(given.cluster) as cluster, folder.locked() if cluster.leads else contextlib.nullcontext():
+    with joined(given.cluster) as processes:
         local_devices(given.device)
-        if cluster.leads and not folder.read_manifest():
-            folder.write_manifest({})
-        yield folder, cluster
+        require_even_batches(config.loop)
+        run = TrainingRun(OutputFolder(given.out, _KINDS[name], processes.number), processes, given.prune)
+        return int(bool(importlib.import_module(f"train.{name}.run").train(config, run)))

@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 import math
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
@@ -18,13 +21,15 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from cbnc_jax.batch.progress import progress_bar
 from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.models.porting import Model
+from cbnc_jax.runtime.runner import progress_bar
 from cbnc_jax.store.files import fingerprint
 from train.settings import LoopConfig
 
 log = logging.getLogger("cbnc_jax.train")
+
+_LATE = "Event loop is closed"  # What the remaining writes of a failed checkpoint end with.
 
 Scalars = Mapping[str, Float[Array, ""]]
 Loss = Callable[[Model, Any, jax.Array], tuple[Float[Array, ""], Scalars]]
@@ -55,10 +60,7 @@ class Trainer(Generic[Model]):
         inputs: Any,
         trainable: nnx.filterlib.Filter = nnx.Param,
     ) -> None:
-        if config.batch_size % jax.device_count():
-            raise UsageError(
-                f"batch_size is {config.batch_size}; it must be a multiple of {jax.device_count()} devices"
-            )
+        require_even_batches(config)
         self.config, self.steps, self.step = config, steps, 0
         settings = dataclasses.asdict(dataclasses.replace(config, save_every=1))
         self.folder = out.resolve() / "training" / fingerprint([inputs, settings, steps])[:12]
@@ -100,7 +102,7 @@ class Trainer(Generic[Model]):
         with (
             self._checkpoints() as checkpoints,
             self._plots() as plot,
-            progress_bar("Training", until - self.step) as advance,
+            progress_bar("Training", until - self.step) as bar,
         ):
             waiting: list[tuple[int, Scalars]] = []
             for batch in itertools.islice(batches, until - self.step):
@@ -112,7 +114,7 @@ class Trainer(Generic[Model]):
                 # The check trails by a step, so that the devices never wait for it, and catches up before a save.
                 while len(waiting) > (0 if saving else 1):
                     plot(*self._checked(*waiting.pop(0), checkpoints.latest_step()))
-                    advance()
+                    bar.update()
                 if saving:
                     checkpoints.save(self.step, args=ocp.args.StandardSave(self._state._asdict()))
         if self.step < until:
@@ -141,23 +143,52 @@ class Trainer(Generic[Model]):
             raise CbncError(f"step {step}: the loss or the weights are not finite, and {kept}; lower the learning rate")
         return step, values
 
-    def _checkpoints(self) -> ocp.CheckpointManager:
+    @contextlib.contextmanager
+    def _checkpoints(self) -> Iterator[ocp.CheckpointManager]:
+        _report_failures_once()
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        return ocp.CheckpointManager(self.folder / "checkpoints", options=options)
+        try:
+            with ocp.CheckpointManager(self.folder / "checkpoints", options=options) as checkpoints:
+                yield checkpoints
+        except ValueError as error:
+            if str(self.folder) not in str(error):  # TensorStore reports the disk's errors so, and names the file.
+                raise
+            cause = str(error).partition(" [")[0].rpartition(": ")[2]
+            raise CbncError(f"{self.folder}: a checkpoint failed ({cause}); mend that, and run it again") from error
 
     @contextlib.contextmanager
     def _plots(self) -> Iterator[Callable[[int, dict[str, float]], None]]:
-        from tensorboardX import SummaryWriter
+        """Written by this thread: `SummaryWriter`'s own dies on a full disk, and training then waits for it."""
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+        from tensorboardX.summary import scalar
 
-        # What a killed run plotted after its last checkpoint is hidden.
-        leads = jax.process_index() == 0
-        with SummaryWriter(str(self.folder), purge_step=self.step + 1, write_to_disk=leads) as writer:
+        def plot(step: int, values: dict[str, float]) -> None:
+            for name, value in values.items():
+                writer.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+            writer.flush()
 
-            def plot(step: int, values: dict[str, float]) -> None:
-                for name, value in values.items():
-                    writer.add_scalar(name, value, step)
-
+        if jax.process_index():
+            yield lambda step, values: None
+            return
+        with contextlib.closing(EventsWriter(str(self.folder / "events"))) as writer:
+            # What a killed run plotted after its last checkpoint is hidden.
+            writer.write_event(Event(step=self.step + 1, session_log=SessionLog(status=SessionLog.START)))
             yield plot
+
+
+@functools.cache
+def _report_failures_once() -> None:
+    """A failed checkpoint raises an error. Orbax and TensorStore would also print a traceback for each array."""
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+    logging.getLogger("concurrent.futures").addFilter(lambda log: not (log.exc_info and str(log.exc_info[1]) == _LATE))
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == _LATE else report(event)
+
+
+def require_even_batches(config: LoopConfig) -> None:
+    if config.batch_size % jax.device_count():
+        raise UsageError(f"batch_size is {config.batch_size}; it must be a multiple of {jax.device_count()} devices")
 
 
 def learning_rate(config: LoopConfig, steps: int) -> optax.Schedule:

@@ -1,16 +1,15 @@
 """Settings that all trainers share. Imports no JAX."""
 
 import dataclasses
-import math
-from typing import Literal, get_args
+from typing import Literal
 
-from cbnc_jax.settings import require_choice, require_range
+from cbnc_jax.settings import Settings, within
 
 Schedule = Literal["steps", "cosine"]
 
 
 @dataclasses.dataclass(frozen=True)
-class LoopConfig:
+class LoopConfig(Settings):
     """Optimisation, by Adam with decoupled weight decay.
 
     Args:
@@ -25,18 +24,12 @@ class LoopConfig:
         save_every: Steps between checkpoints.
     """
 
-    batch_size: int = 64
-    learning_rate: float = 1e-4
+    batch_size: int = within(64, 1)
+    learning_rate: float = within(1e-4, 0)
     schedule: Schedule = "steps"
     drop_at: tuple[float, ...] = ()
-    drop: float = 0.1
-    warm_up: int = 0
-    weight_decay: float = 0.0
-    seed: int = 0
-    save_every: int = 200
-
-    def __post_init__(self) -> None:
-        require_range(self, 1, math.inf, "batch_size", "save_every")
-        require_range(self, 0, math.inf, "learning_rate", "warm_up", "weight_decay", "drop")
-        require_range(self, 0, 2**31 - 1, "seed")
-        require_choice("schedule", self.schedule, get_args(Schedule))
+    drop: float = within(0.1, 0)
+    warm_up: int = within(0, 0)
+    weight_decay: float = within(0.0, 0)
+    seed: int = within(0, 0, 2**31 - 1)
+    save_every: int = within(200, 1)

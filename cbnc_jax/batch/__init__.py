@@ -1,1 +1,1 @@
-"""Folders in, files out."""
+"""One module for each command, which plans its jobs and hands them to the runner."""

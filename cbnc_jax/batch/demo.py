@@ -9,14 +9,16 @@ from cbnc_jax.coseg.cosegmenter import Cosegmenter
 from cbnc_jax.io.pixels import encode, fit_inside
 from cbnc_jax.report import pictures
 from cbnc_jax.store.folder import OutputFolder
+from cbnc_jax.store.manifest import Kind
 
 PICTURE = "demo.png"
 
 
 def run_demo(out: Path, cosegmenter: Cosegmenter) -> list[tuple[np.ndarray, np.ndarray]]:
     """Writes the scenes, their masks and the picture. Returns each mask, with where the cup was pasted."""
-    folder = OutputFolder(out, "a demo")
-    with folder.locked():
+    folder = OutputFolder(out, Kind.DEMO)
+    cosegmenter.pipeline.identity()  # Loads the weights, which may be refused.
+    with folder.writing({"preset": cosegmenter.config.preset}):
         scenes = demo_scenes()
         results = cosegmenter([scene.pixels for scene in scenes])
         files, columns, pairs = {}, [], []
@@ -28,6 +30,5 @@ def run_demo(out: Path, cosegmenter: Cosegmenter) -> list[tuple[np.ndarray, np.n
             columns.append([small, *maps, pictures.overlay(small, result.refined)])
             pairs.append((result.mask, scene.cup))
         sheet = pictures.sheet(list(zip(*columns, strict=True)), ["photo", "relevance", "coarse cut", "mask"])
-        folder.write_manifest({"preset": cosegmenter.config.preset})
         folder.write("demo", {}, files | {PICTURE: encode(sheet)})
     return pairs

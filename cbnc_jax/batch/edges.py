@@ -1,74 +1,67 @@
 """A folder of photos to a folder of edge maps, masked or not."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from cbnc_jax.batch.cluster import Cluster
-from cbnc_jax.batch.collection import Collection
-from cbnc_jax.batch.mirror import Mirror, Worker, mirror_folder
-from cbnc_jax.batch.results import Row
 from cbnc_jax.errors import ImageError
-from cbnc_jax.features.devices import local_devices
-from cbnc_jax.io.images import MAX_PIXELS, Photo
+from cbnc_jax.io.collection import Collection
+from cbnc_jax.io.images import MAX_PIXELS, read_photo
 from cbnc_jax.io.masks import read_binary_mask
-from cbnc_jax.io.pixels import at_most, resize
-from cbnc_jax.sketch.detectors import EdgeDetector, Edges, mask_edges, weight_files
+from cbnc_jax.io.pixels import at_most, encode, resize
+from cbnc_jax.runtime.folder_run import Destination, FolderRun, Row
+from cbnc_jax.runtime.programs import local_devices
+from cbnc_jax.runtime.runner import Job, Stage, on_host
+from cbnc_jax.sketch.detectors import detector_stages, mask_edges, weight_files
 from cbnc_jax.sketch.settings import EdgeConfig
-from cbnc_jax.store.files import file_digest
+from cbnc_jax.store.files import REVISION, file_digest, fingerprint
+from cbnc_jax.store.folder import Files
+from cbnc_jax.store.manifest import Kind
 
 
 @dataclasses.dataclass(frozen=True)
-class EdgeJob:
-    """`masks` and `ready_made` give a file for each photo.
+class EdgeOptions:
+    """`masks` and `ready_made` give a file for each photo. `masks_from` is the folder to remember for `masks`.
 
     A map is a PNG of its photo's size. With `longest_side` it is for training: that small, and a BMP, since decoding a
     PNG would take nearly as long as making an rBTE of it.
     """
 
-    photos: Collection
-    out: Path
     masks: Mapping[str, Path] | None = None
+    masks_from: str | None = None
     ready_made: Mapping[str, Path] | None = None
     longest_side: int | None = None
-    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+    device: str | None = None
 
 
-class _AsGiven:
-    batch_size = 1
-
-    def __call__(self, maps: Sequence[Edges]) -> list[Edges]:
-        return list(maps)
-
-
-def edges_folder(job: EdgeJob, config: EdgeConfig, device: str | None = None) -> list[Row]:
-    """Brings `job.out` up to date, and returns a row for each photo. One whose mask is empty is `absent`."""
-    detects = job.ready_made is None
+def edges_folder(photos: Collection, to: Destination, config: EdgeConfig, options: EdgeOptions) -> list[Row]:
+    """Brings the folder up to date, and returns its rows. A photo whose mask is empty is `absent`."""
+    masks, side, detects = options.masks, options.longest_side, options.ready_made is None
+    suffix = ".bmp" if side else ".png"
+    run = FolderRun(photos, to, Kind.EDGES, "edges/{}" + suffix, "edges", options.ready_made)
     weights = {name: file_digest(file) for name, file in weight_files(config).items()}
     detection = {"detectors": config.detectors, "size": config.size, "precision": config.precision, "weights": weights}
+    method = {"detection": detects and detection, "masked": masks is not None, "longest_side": side}
 
-    def start() -> Worker:
-        return EdgeDetector(config, local_devices(device)) if detects else _AsGiven()
+    def key(path: str) -> str:
+        mask = masks and path in masks and file_digest(masks[path])
+        return fingerprint([REVISION, method, run.identities[path].digest, mask])
 
-    def finish(path: str, photo: Photo, edges: Edges) -> tuple[Edges, str]:
-        edges = resize(edges, at_most(photo.pixels, job.longest_side).shape[:2] if job.longest_side else photo.shape)
-        if job.masks is None:
-            return edges, "ok"
-        if path not in job.masks:
-            raise ImageError("has no mask")
-        mask = read_binary_mask(job.masks[path])
-        return mask_edges(edges, mask), "ok" if mask.any() else "absent"
+    def stages() -> list[Stage]:
+        read = on_host(lambda path: read_photo(run.source(path), (2 * config.size) ** 2 if detects else MAX_PIXELS))
+        if detects:
+            return [read, *detector_stages(config, local_devices(options.device))]
+        return [read, on_host(lambda photo: (photo, photo.pixels))]
 
-    mirror = Mirror(
-        kind="edges",
-        subfolder="edges",
-        field="edges",
-        method={"detection": detects and detection, "masked": job.masks is not None, "longest_side": job.longest_side},
-        start=start,
-        finish=finish,
-        most_pixels=(2 * config.size) ** 2 if detects else MAX_PIXELS,
-        depends_on=lambda path: job.masks and path in job.masks and file_digest(job.masks[path]),
-        sources=job.ready_made,
-        suffix=".bmp" if job.longest_side else ".png",
-    )
-    return mirror_folder(job.photos, job.out, mirror, job.cluster)
+    def render(job: Job) -> tuple[Row, Files]:
+        (photo, edges), status = job.value, "ok"
+        edges = resize(edges, at_most(photo.pixels, side).shape[:2] if side else photo.shape)
+        if masks is not None:
+            if job.name not in masks:
+                raise ImageError("has no mask")
+            mask = read_binary_mask(masks[job.name])
+            edges, status = mask_edges(edges, mask), "ok" if mask.any() else "absent"
+        return {"status": status}, {run.image(job.name): encode(edges, suffix)}
+
+    remembered = {"settings": dataclasses.asdict(config), "masks": options.masks_from}
+    return run.update({"method": method, **remembered}, key, stages, render)

@@ -1,52 +1,78 @@
-"""A folder of groups to a file of class models."""
+"""A folder of groups to a file of class models, and back from such a file to each group's model."""
 
-import contextlib
+import dataclasses
 import logging
 import tempfile
 from pathlib import Path
 
-from cbnc_jax.batch.announcement import announce
-from cbnc_jax.batch.collection import collect
-from cbnc_jax.batch.datasets import unpack_dataset
-from cbnc_jax.batch.progress import progress_bar
-from cbnc_jax.coseg.cosegmenter import Cosegmenter
-from cbnc_jax.coseg.executor import Entry, Group
-from cbnc_jax.coseg.model_file import require_replaceable, save_class_models
-from cbnc_jax.errors import CbncError
+from cbnc_jax.coseg.class_model import ClassModel, existing_models, load_class_models, save_class_models
+from cbnc_jax.coseg.cosegmenter import SINGLE_PHOTO
+from cbnc_jax.coseg.pipeline import Group, Member, Pipeline
+from cbnc_jax.errors import CbncError, UsageError, some_of
 from cbnc_jax.io import tfds
+from cbnc_jax.io.collection import Collection
+from cbnc_jax.runtime.runner import Job, run
 
 log = logging.getLogger(__name__)
 
 
-def fit_folder(images: str | Path, out: Path, cosegmenter: Cosegmenter, group_depth: int | None = None) -> int:
-    """Saves a model for each group. Returns how many photos and groups could not be used."""
-    require_replaceable(out)
+def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | None = None, prune: bool = False) -> int:
+    """Saves a model for each group, beside the file's others. Returns how many photos and groups could not be used."""
     with tempfile.TemporaryDirectory() as scratch:
-        is_dataset = tfds.is_dataset(images)
-        whole = unpack_dataset(str(images), Path(scratch)) if is_dataset else collect(Path(images), group_depth)
-        sample = whole.sampled(cosegmenter.config.relevance.sample)
-        groups = {
-            name: Group([Entry(sample.root / path) for path in paths], sample=len(paths))
-            for name, paths in sample.groups.items()
-        }
-        announce(cosegmenter, sample)
-        failures = 0
-        fitted = cosegmenter.executor.fit(groups.values())
-        with contextlib.closing(fitted), progress_bar("Fitting", len(sample)) as advance:
-            for entry, result in fitted:
-                if result and result.error:
-                    failures += 1
-                    log.warning("%s: %s", entry.source, result.error)
-                advance()
-    models = {}
-    for name, group in groups.items():
-        if group.model is None:
-            failures += 1
-            log.warning("%s: has no usable photo, and gets no model.", sample.label(name))
-        else:  # The top folder's own name is what a later run can match, unless a folder below has it too.
-            models[name if sample.label(name) in groups else sample.label(name)] = group.model
+        photos = tfds.collect_any(images, Path(scratch), depth).sampled(pipeline.config.relevance.sample)
+        # The top folder's own name is what a later run can match, unless a folder below has it too.
+        names = {name: name if photos.label(name) in photos.groups else photos.label(name) for name in photos.groups}
+        others = {} if prune else {n: model for n, model in existing_models(out).items() if n not in names.values()}
+        origin = pipeline.config.relevance.method, pipeline.backbone_id
+        if any((model.method, model.backbone) != origin for model in others.values()):
+            raise UsageError(
+                f"{out}: holds models of {some_of(list(others))} from other settings; "
+                "use those settings, choose another --out, or drop them with --prune"
+            )
+        existing_models(out)
+        announce(pipeline, photos)
+        photos.fetch()
+        groups = {name: Group(sample=len(paths)) for name, paths in photos.groups.items()}
+        jobs = [Job(Member(groups[name], photos.root / p), p) for name, paths in photos.groups.items() for p in paths]
+        errors = {job.name: job.error for job in run(jobs, *pipeline.fitting(), label="Fitting") if job.error}
+    failures = [f"{path}: {error}" for path, error in errors.items()]
+    failures += [f"{names[name]}: has no usable photo, and gets no model." for name, g in groups.items() if not g.model]
+    for failure in failures:
+        log.warning("%s", failure)
+    models = {names[name]: group.model for name, group in groups.items() if group.model}
     if not models:
         raise CbncError(f"{images}: no photo could be used, so nothing was saved")
-    save_class_models(out, models, cosegmenter.config.preset)
-    log.info("Saved %d class model%s in %s.", len(models), "s" * (len(models) > 1), out)
-    return failures
+    # Read again, since another run may have added to the file meanwhile.
+    before = {name: model for name, model in existing_models(out).items() if not prune or name in names.values()}
+    settings = dataclasses.asdict(pipeline.config) | {"group_depth": depth}
+    save_class_models(out, before | models, pipeline.config.preset, settings)
+    redone, kept = len(before.keys() & models), sorted(before.keys() - models)
+    log.info("Class models in %s: made %d, redid %d and kept %d.", out, len(models) - redone, redone, len(kept))
+    if kept:
+        log.info("Kept as they were: %s", some_of(kept))
+    return len(failures)
+
+
+def match_models(file: Path, photos: Collection, pipeline: Pipeline) -> dict[str, ClassModel]:
+    """A file's only model serves every group; several are matched by name."""
+    models, preset = load_class_models(file)
+    try:
+        models = {name: pipeline.check(model) for name, model in models.items()}
+    except UsageError as error:
+        raise UsageError(f"{file}, of preset {preset}: {error}") from error
+    if len(models) == 1:
+        return dict.fromkeys(photos.groups, *models.values())
+    matched, known = {}, some_of(list(models))
+    for group in photos.groups:
+        if (model := models.get(group) or models.get(photos.label(group))) is None:
+            raise UsageError(f"{file}: has no model for {photos.label(group)}; name the folder as one of {known}")
+        matched[group] = model
+    return matched
+
+
+def announce(pipeline: Pipeline, photos: Collection, fitting: bool = True) -> None:
+    devices = f"{len(pipeline.devices.all)} x {pipeline.devices.all[0].device_kind}"
+    preset = pipeline.config.preset
+    log.info("Photos: %d. Groups: %d. Preset: %s. Device: %s.", len(photos), len(photos.groups), preset, devices)
+    if fitting and (single := [paths[0] for paths in photos.groups.values() if len(paths) == 1]):
+        log.warning("%s%s: %s", single[0], f" and {len(single) - 1} more" * (len(single) > 1), SINGLE_PHOTO)

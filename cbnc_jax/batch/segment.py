@@ -1,184 +1,238 @@
 """A folder of photos to a folder of masks, resumably, on one machine or several."""
 
-import contextlib
 import dataclasses
-import functools
+import datetime
 import importlib.metadata
 import logging
+import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+
+import cv2
+import numpy as np
 
 from cbnc_jax import __version__
-from cbnc_jax.batch import datasets, outputs, summaries, trial
-from cbnc_jax.batch.announcement import announce
-from cbnc_jax.batch.class_models import match_models
-from cbnc_jax.batch.cluster import Cluster
-from cbnc_jax.batch.collection import Collection, collect_apart, output_stems
-from cbnc_jax.batch.plan import Planner
-from cbnc_jax.batch.progress import progress_bar
-from cbnc_jax.batch.results import RESULTS, SUMMARIES, Tally, report_failures, tally_rows
-from cbnc_jax.batch.resuming import remove_orphans, require_same_photos
-from cbnc_jax.batch.settings import Export
-from cbnc_jax.coseg.cosegmenter import Cosegmenter
-from cbnc_jax.coseg.executor import Group
-from cbnc_jax.errors import UsageError
-from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.batch.fit import announce, match_models
+from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
+from cbnc_jax.coseg.segment import Result
+from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.exports import TRAINING_EXPORTS
+from cbnc_jax.exports.datasets import DATASET_FILES, export_dataset
+from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io import tfds
-from cbnc_jax.settings import require_choice
-from cbnc_jax.store.folder import OutputFolder
+from cbnc_jax.io.collection import Collection, sample_of
+from cbnc_jax.io.images import Photo, read_photo
+from cbnc_jax.io.masks import read_binary_mask
+from cbnc_jax.io.pixels import encode, look_of, looks_alike
+from cbnc_jax.report.gallery import FIRST_PAGE
+from cbnc_jax.report.masks import THUMBNAIL, mask_pages, thumbnail
+from cbnc_jax.runtime.folder_run import RESULTS, SUMMARIES, Destination, FolderRun, Row, split_corrections
+from cbnc_jax.runtime.runner import Job
+from cbnc_jax.store.files import REVISION, fingerprint, json_lines
+from cbnc_jax.store.folder import Files
+from cbnc_jax.store.manifest import Kind
 
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow")
+_BLOCK = 4096  # The least that a file takes on most disks.
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
-    """The arguments of `cbnc segment`. `images` is a folder, one photo, `tfds:NAME`, or photos in groups."""
-
-    images: str | Path | Collection
-    out: Path
+class SegmentOptions:
     exports: frozenset[str] = frozenset()
     class_model: Path | None = None
     group_depth: int | None = None
     sample: int | None = None
-    cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
     def __post_init__(self) -> None:
-        for kind in self.exports:
-            require_choice("--export", kind, get_args(Export))
         if self.sample is not None and self.sample < 1:
             raise UsageError(f"--sample {self.sample}: must be 1 or more")
 
-    @property
-    def is_dataset(self) -> bool:
-        return tfds.is_dataset(self.images)
 
-    @property
-    def source(self) -> str:
-        if isinstance(self.images, Collection):
-            return str(self.images.root.resolve())
-        return str(self.images if self.is_dataset else Path(self.images).resolve())
-
-
-def segment_folder(job: Job, cosegmenter: Cosegmenter) -> Tally:
-    """Brings `job.out` up to date. Process 0 returns the tally of the whole run; the others, an empty one."""
-    cluster, folder = job.cluster, OutputFolder(job.out, "masks")
-    whole = None if job.is_dataset else _collect(job)
-    with contextlib.ExitStack() as stack:
-        if cluster.leads:
-            stack.enter_context(folder.locked())
-        whole = whole or datasets.unpack_dataset(str(job.images), job.out / datasets.PHOTOS, write=cluster.leads)
-        planner = _planner(job, cosegmenter, folder, whole)
-        collection = planner.collection
-        if cluster.leads:
-            announce(cosegmenter, collection, fitting=not planner.models)
-            _begin(job, cosegmenter, planner)
-        cluster.wait_for_all("begun")
-        if not cluster.leads:
-            stack.enter_context(folder.locked(cluster.process))
-
-        manifest = folder.read_manifest()
-        exports, classes = frozenset(manifest["exports"]), manifest["classes"]
-        if job.sample:
-            cosegmenter.warm_up()
-        start = time.perf_counter()
-        share = cluster.share(collection.groups, smallest_piece=10 * planner.sample)
-        groups = [planner.group(name, paths, exports) for name, paths in share.items()]
-        _run(cosegmenter, groups, sum(map(len, share.values())), folder, exports, classes)
-        cluster.wait_for_all("segmented")
-
-        tally = tally_rows([])
-        if cluster.leads:
-            tally = summaries.write_summaries(folder, collection, exports, classes, cosegmenter.config.preset)
-            folder.write_manifest(manifest | {"complete": True})
-            _conclude(job, tally, exports)
-            if job.sample:
-                log.info(trial.estimate(folder, collection, whole, time.perf_counter() - start))
-        cluster.wait_for_all("merged")
-        return tally
+def segment_folder(
+    images: str | Path | Collection, to: Destination, pipeline: Pipeline, options: SegmentOptions | None = None
+) -> list[Row]:
+    """Brings the folder up to date, and returns its rows. `images` is a folder, a photo, `tfds:NAME`, or groups."""
+    segmenting = _Segmenting(images, to, pipeline, options or SegmentOptions())
+    run, photos, leads = segmenting.run, segmenting.photos, to.processes.leads
+    share = to.processes.share(photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
+    corrected, fresh = split_corrections(segmenting.plan(share))
+    corrected += run.plan_missing(exports=segmenting.exports)
+    if leads:
+        announce(pipeline, photos, fitting=not segmenting.models)
+    with run.writing(segmenting.manifest()):
+        if leads:
+            photos.fetch()
+        to.processes.wait_for_all()
+        if segmenting.options.sample:
+            pipeline.warm_up()
+        start, members = time.perf_counter(), segmenting.with_samples(fresh)
+        run.complete("Following corrections", corrected, render=segmenting.render_correction)
+        run.complete("Segmenting", members, *pipeline.segmenting(), render=segmenting.render, total=len(fresh))
+        run.gather()
+        rows = segmenting.rows()
+        if leads:
+            segmenting.write_summaries(rows)
+            if segmenting.options.sample:
+                log.info(segmenting.estimate(time.perf_counter() - start))
+    return rows
 
 
-def _collect(job: Job) -> Collection:
-    if isinstance(job.images, Collection):
-        return job.images
-    return collect_apart(Path(job.images), job.group_depth, job.out)
+class _Segmenting:
+    """Making one refuses all that can be refused, and changes nothing."""
+
+    def __init__(
+        self, images: str | Path | Collection, to: Destination, pipeline: Pipeline, options: SegmentOptions
+    ) -> None:
+        if isinstance(images, Collection):
+            whole, origin = images, None
+        else:
+            whole = tfds.collect_any(images, to.out / "photos", options.group_depth)
+            origin = str(images if tfds.is_dataset(images) else Path(images).resolve())
+        self.pipeline, self.options, self.run = pipeline, options, FolderRun(whole, to, Kind.MASKS, origin=origin)
+        self.photos, earlier = whole.sampled(options.sample) if options.sample else whole, self.run.folder.manifest
+        if options.sample and earlier and not earlier["sample"]:
+            raise UsageError(f"{to.out}: holds a full run, which --sample would replace; choose another --out")
+        self.exports = sorted(options.exports.union(earlier.get("exports", ())))
+        self.run.require_apart(self.exports)
+        datasets = (file for kind, file in DATASET_FILES.items() if kind in self.exports)
+        self.run.folder.require_replaceable(SUMMARIES, FIRST_PAGE, *datasets)
+        self.models = match_models(options.class_model, self.photos, pipeline) if options.class_model else {}
+        # Numbers are only ever added, so that the label images of earlier runs stay true.
+        self.classes: dict[str, int] = dict(earlier.get("classes", {}))
+        for group in self.photos.groups:
+            self.classes.setdefault(group, len(self.classes) + 1)
+        # A trial is timed, so it reuses nothing.
+        self._method = [REVISION, pipeline.identity(), not options.sample or time.time_ns()]
+
+    def manifest(self) -> dict[str, Any]:
+        return {
+            "group_depth": self.options.group_depth,
+            "sample": self.options.sample,
+            "class_model": self.options.class_model and str(self.options.class_model.resolve()),
+            "exports": self.exports,
+            "settings": dataclasses.asdict(self.pipeline.config),
+            "weights": self.pipeline.extractor.weight_digests,
+            "versions": {"cbnc-jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "classes": self.classes,
+        }
+
+    def plan(self, share: dict[str, list[str]]) -> list[Job]:
+        """A mask depends on the method, its photo, and its group's model or the photos that this is fitted to."""
+        self.run.identify(path for name, paths in share.items() for path in self._sample(name) + paths)
+        return [job for name, paths in share.items() for job in self._plan_group(name, paths)]
+
+    def with_samples(self, jobs: Sequence[Job]) -> list[Job]:
+        """Each group's jobs, after the photos that its model is fitted to."""
+        by_group: dict[str, dict[str, Job]] = {}
+        for job in jobs:
+            by_group.setdefault(job.facts["group"], {})[job.name] = job
+        members = []
+        for name, todo in by_group.items():
+            group = Group(self.models.get(name), len(sample := self._sample(name)))
+            for path in dict.fromkeys([*sample, *todo]):
+                member = Member(group, str(self.photos.root / path), wanted=path in todo)
+                members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
+        return members
+
+    def render(self, job: Job) -> tuple[Row, Files]:
+        member: Member = job.value
+        if member.result.error:
+            raise ImageError(member.result.error)
+        job.facts["unread"] = member.group.unread or None
+        return self._outputs(job, member.result, member.photo)
+
+    def render_correction(self, job: Job) -> tuple[Row, Files]:
+        """The user's mask stays as it is, and all else is made from it. The photo may be missing."""
+        file, known = self.run.to.out / self.run.image(job.name), self.run.journal[job.name].facts
+        photo = read_photo(self.photos.root / job.name, WORKING_PIXELS) if job.key else None
+        mask, shape = read_binary_mask(file), photo.shape if photo else (known["row"]["height"], known["row"]["width"])
+        if mask.shape != shape:
+            raise ImageError(f"{file}: is not the size of its photo; save it at {shape[1]} x {shape[0]} pixels")
+        if photo:
+            job.facts["look"] = look_of(photo.pixels)
+            is_same = known.get("digest") == job.facts["digest"] or looks_alike(known.get("look"), photo.pixels)
+            if not is_same and known.get("correction") == job.facts["correction"]:
+                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
+        small = cv2.resize(mask.view(np.uint8), (256, 256), interpolation=cv2.INTER_NEAREST_EXACT).astype(np.float32)
+        result = Result("ok" if mask.any() else "absent", shape, float(mask.any()), 0, None, small, small, small, small)
+        return self._outputs(job, result, photo, mask * np.uint8(255))
+
+    def rows(self) -> list[Row]:
+        groups = {path: name for name, paths in self.photos.groups.items() for path in paths}
+        rows = self.run.rows(self.photos.paths)
+        return [{"path": row["path"], "group": groups.get(row["path"]), "presence": 0.0} | row for row in rows]
+
+    def write_summaries(self, rows: Sequence[Row]) -> None:
+        photos, out, groups = self.photos, self.run.to.out, {row["group"] for row in rows}
+        categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
+        pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
+        datasets = export_dataset(self.exports, out, rows, categories)
+        self.run.folder.write(SUMMARIES, {}, {RESULTS: json_lines(rows), **datasets, **pages})
+        if training := sorted(TRAINING_EXPORTS.intersection(self.exports)):
+            others = [row["status"] for row in rows if not row.get("box")]
+            left_out = f"{others.count('absent')} absent, {others.count('failed')} failed, {others.count('ok')} empty"
+            log.info("Exported %d photos as %s; left out %s.", len(rows) - len(others), ", ".join(training), left_out)
+        self.run.conclude(rows, out / FIRST_PAGE)
+
+    def estimate(self, seconds: float) -> str:
+        """What a trial on a few photos of every group says of the whole run."""
+
+        def disk(paths: list[str]) -> int:
+            files = (self.run.to.out / file for path in paths for file in self.run.journal[path].files)
+            return _BLOCK * sum(math.ceil(file.stat().st_size / _BLOCK) for file in files)
+
+        whole = self.run.photos
+        space = sum(disk(paths) * len(whole.groups[name]) / len(paths) for name, paths in self.photos.groups.items())
+        duration = datetime.timedelta(seconds=round(seconds * len(whole) / len(self.photos)))
+        return f"Estimate for all {len(whole)} photos: {duration} (h:mm:ss) and {space / 1e6:,.1f} MB of disk."
+
+    def _sample(self, group: str) -> list[str]:
+        return [] if self.models else sample_of(self.photos.groups[group], self.pipeline.config.relevance.sample)
+
+    def _plan_group(self, name: str, paths: list[str]) -> list[Job]:
+        known, model = self.run.identities, self.models.get(name)
+        basis = _model_digest(model) if model else [known[path].digest for path in self._sample(name)]
+        group_key = fingerprint([self._method, name, basis])
+
+        def is_mended(facts: dict[str, Any]) -> bool:
+            """A model that was fitted while some of its photos could not be read is fitted again once they can."""
+            return any(path in known and not known[path].error for path in facts.get("unread", ()))
+
+        def key(path: str) -> str:
+            return fingerprint([group_key, known[path].digest])
+
+        return self.run.plan(paths, key, is_mended, group=name, exports=self.exports)
+
+    def _outputs(
+        self, job: Job, result: Result, photo: Photo | None, corrected: np.ndarray | None = None
+    ) -> tuple[Row, Files]:
+        soft = result.grey_mask() if corrected is None else corrected
+        mask, stem = cv2.threshold(soft, 127, 255, cv2.THRESH_BINARY)[1], self.run.stems[job.name]
+        left, top, width, height = cv2.boundingRect(mask)
+        row = {
+            "group": job.facts["group"],
+            "status": result.status,
+            "presence": round(result.presence, 4),
+            "certainty": round(result.certainty, 4),
+            "width": result.shape[1],
+            "height": result.shape[0],
+            "area": cv2.countNonZero(mask),
+            "box": [left, top, left + width, top + height] if width else None,
+        }
+        pixels = photo and photo.pixels
+        if photo and photo.pixels.shape[:2] != photo.shape and NEED_THE_PHOTO.intersection(self.exports):
+            pixels = read_photo(self.photos.root / job.name).pixels
+        return row, {
+            self.run.image(job.name): encode(mask) if corrected is None else None,
+            THUMBNAIL.format(stem): photo and thumbnail(photo.pixels, result.relevance, result.refined),
+            **export_images(self.exports, stem, mask, soft, pixels, self.classes[job.facts["group"]]),
+        }
 
 
-def _planner(job: Job, cosegmenter: Cosegmenter, folder: OutputFolder, whole: Collection) -> Planner:
-    collection = whole.sampled(job.sample) if job.sample else whole
-    # A trial is timed, so it reuses nothing; nor can the outputs of code that is not ours be known to be current.
-    reusable = not job.sample and not cosegmenter.stages.has_plug_ins
-    method = [__version__, cosegmenter.stages.identity(), reusable or time.time_ns()]
-    models = match_models(job.class_model, collection, cosegmenter) if job.class_model else {}
-    return Planner(folder, collection, output_stems(collection), method, cosegmenter.config.relevance.sample, models)
-
-
-def _begin(job: Job, cosegmenter: Cosegmenter, planner: Planner) -> None:
-    """All that can be refused is refused before anything is removed."""
-    folder, earlier = planner.folder, planner.folder.read_manifest()
-    require_same_photos(folder, planner.collection, job.source)
-    if job.sample and earlier and not earlier["sample"]:
-        raise UsageError(f"{job.out}: holds a full run, which --sample would replace; choose another --out")
-    exports = job.exports | set(earlier.get("exports", ()))
-    record = folder.read(SUMMARIES)
-    for file in summaries.summary_files(exports):
-        folder.require_free(file, record and record.files.get(file))
-
-    # Numbers are only ever added, so that the label images of earlier runs stay true.
-    classes: dict[str, int] = earlier.get("classes", {})
-    for group in planner.collection.groups:
-        classes.setdefault(group, len(classes) + 1)
-    folder.remove(SUMMARIES)
-    folder.write_manifest(_manifest(job, cosegmenter, exports) | {"classes": classes})
-    remove_orphans(folder, planner.stems)
-
-
-def _manifest(job: Job, cosegmenter: Cosegmenter, exports: Iterable[str]) -> dict[str, Any]:
-    return {
-        "complete": False,
-        "images": job.source,
-        "group_depth": job.group_depth,
-        "sample": job.sample,
-        "class_model": job.class_model and str(job.class_model.resolve()),
-        "exports": sorted(exports),
-        "settings": dataclasses.asdict(cosegmenter.config),
-        "weights": cosegmenter.stages.extractor.weight_digests,
-        "versions": {"cbnc-jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
-    }
-
-
-def _run(
-    cosegmenter: Cosegmenter,
-    groups: list[Group],
-    total: int,
-    folder: OutputFolder,
-    exports: frozenset[str],
-    classes: Mapping[str, int],
-) -> None:
-    todo = sum(entry.wanted for group in groups for entry in group.entries)
-    if todo < total:
-        log.info("Up to date already: %d of %d.", total - todo, total)
-    if not todo:
-        return
-    write = functools.partial(outputs.write_photo, folder, exports=exports, classes=classes)
-    with (
-        contextlib.closing(cosegmenter.executor.segment(groups)) as outcomes,
-        contextlib.closing(parallel_map(write, outcomes, usable_cores())) as written,
-        progress_bar("Segmenting", todo) as advance,
-    ):
-        for _ in written:
-            advance()
-
-
-def _conclude(job: Job, tally: Tally, exports: frozenset[str]) -> None:
-    report_failures(tally.errors, job.out / RESULTS)
-    if training := exports & summaries.TRAINING_EXPORTS:
-        statuses = tally.statuses
-        left_out = (
-            f"{statuses['absent']} absent, {statuses['failed']} failed, {statuses['ok'] - tally.with_object} empty"
-        )
-        log.info("Exported %d photos as %s; left out %s.", tally.with_object, ", ".join(sorted(training)), left_out)
-    log.info("%s. See %s", tally, job.out / "report.html")
+def _model_digest(model: ClassModel) -> str:
+    return fingerprint([array.tolist() for array in (model.mean, model.direction, model.prototype, model.agreement)])

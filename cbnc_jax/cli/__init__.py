@@ -12,17 +12,18 @@ from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.features.memory import collect_seldom, keep_freed_memory
 from cbnc_jax.report.tables import printable
 
+# The module that holds each command, and its purpose.
 COMMANDS = {
-    "demo": "segment a few composed scenes, and draw each step",
-    "segment": "write the mask of the object that each folder's photos share",
-    "fit": "save what each folder's photos share, to apply to new photos",
-    "evaluate": "score masks against true ones",
-    "edges": "write three edge maps of each photo, optionally masked",
-    "classify": "name what each sketch shows, with a classifier trained on photos",
-    "match": "find what two images share",
-    "retrieve": "rank a database by how much of each query it repeats",
-    "discover": "find the details that a collection repeats",
-    "lost": "write the mask of each photo's most salient object",
+    "demo": ("coseg", "segment a few composed scenes, and draw each step"),
+    "segment": ("coseg", "write the mask of the object that each folder's photos share"),
+    "fit": ("coseg", "save what each folder's photos share, to apply to new photos"),
+    "evaluate": ("coseg", "score masks against true ones"),
+    "edges": ("sketch", "write three edge maps of each photo, optionally masked"),
+    "classify": ("sketch", "name what each sketch shows, with a classifier trained on photos"),
+    "match": ("segswap", "find what two images share"),
+    "retrieve": ("segswap", "rank a database by how much of each query it repeats"),
+    "discover": ("segswap", "find the details that a collection repeats"),
+    "lost": ("segswap", "write the mask of each photo's most salient object"),
 }
 
 log = logging.getLogger("cbnc_jax")
@@ -30,7 +31,9 @@ log = logging.getLogger("cbnc_jax")
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(self.format(record)), file=sys.stderr)  # Looked up now: a progress bar replaces it.
+        from tqdm import tqdm
+
+        tqdm.write(printable(self.format(record)), sys.stderr)  # Above a progress bar, if there is one.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,10 +42,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cbnc", description="Masks of the object that photos share, with no labels.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in COMMANDS.items():
+    for name, (_, purpose) in COMMANDS.items():
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(arguments[:1]).command
-    return run_command(importlib.import_module(f"{__name__}.{command}").run, list(arguments[1:]))
+    module = importlib.import_module(f"{__name__}.{COMMANDS[command][0]}")
+    return run_command(getattr(module, command), list(arguments[1:]))
 
 
 def run_command(run: Callable[[list[str]], int], arguments: list[str]) -> int:

@@ -1,11 +1,22 @@
-"""What a group of photos has in common, small enough to save and to batch."""
+"""What a group of photos has in common, small enough to batch, and the file that holds it for any number of groups."""
 
 import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
-from cbnc_jax.coseg.settings import RelevanceMethod
+from cbnc_jax.coseg.settings import RelevanceMethod, preset_config
+from cbnc_jax.errors import UsageError
+from cbnc_jax.models.own_files import FileFormat
+from cbnc_jax.store.files import write_atomically
+
+_FORMAT = FileFormat("cbnc-jax class models", 1, "class model file", "make one with `cbnc fit`")
+_ARRAYS = ("mean", "direction", "prototype", "agreement", "images", "residual")
 
 
 @jax.tree_util.register_dataclass
@@ -32,3 +43,46 @@ class ClassModel:
     residual: Float[Array, "*n"]
     method: RelevanceMethod = dataclasses.field(metadata={"static": True})
     backbone: str = dataclasses.field(default="", metadata={"static": True})
+
+
+class ModelFile(NamedTuple):
+    models: dict[str, ClassModel]
+    preset: str
+
+
+def save_class_models(
+    path: str | os.PathLike, models: Mapping[str, ClassModel], preset: str, settings: Mapping[str, Any] | None = None
+) -> None:
+    """Row i of every tensor belongs to the i-th name. Replaces an earlier class model file, and nothing else."""
+    existing_models(Path(path))
+    origins = {(model.method, model.backbone) for model in models.values()}
+    if len(origins) != 1:
+        raise UsageError(f"{path}: a file holds one or more models, all from the same settings")
+    method, backbone = origins.pop()
+    facts = {"preset": preset, "method": method, "backbone": backbone, "groups": list(models), "settings": settings}
+    tensors = {name: np.array([getattr(model, name) for model in models.values()], np.float32) for name in _ARRAYS}
+    write_atomically(Path(path), _FORMAT.encode(facts, tensors), durable=True)
+
+
+def load_class_models(path: str | os.PathLike) -> ModelFile:
+    facts, tensors = _FORMAT.read(path)
+    try:
+        rows = zip(facts["groups"], *(tensors[name] for name in _ARRAYS), strict=True)
+        origin = {"method": facts["method"], "backbone": facts["backbone"]}
+        return ModelFile({group: ClassModel(*arrays, **origin) for group, *arrays in rows}, facts["preset"])
+    except (KeyError, ValueError) as error:
+        raise _FORMAT.refusal(path) from error
+
+
+def existing_models(path: Path) -> dict[str, ClassModel]:
+    """Those of a file that is about to be written, which is refused if it holds anything else."""
+    try:
+        return load_class_models(path).models if path.exists() else {}
+    except UsageError as error:
+        raise UsageError(f"{path}: exists, and is not a class model file; choose another name") from error
+
+
+def fitted_settings(path: Path) -> dict[str, Any]:
+    """All the settings if `cbnc fit` stored them, or else those of the file's preset."""
+    facts, _ = _FORMAT.read(path)
+    return facts.get("settings") or dataclasses.asdict(preset_config(facts["preset"]))

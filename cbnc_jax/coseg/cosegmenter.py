@@ -1,31 +1,37 @@
 """Co-segmentation from Python."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.executor import Entry, Executor, Group
-from cbnc_jax.coseg.result import Result
-from cbnc_jax.coseg.settings import PRESETS, CosegConfig
-from cbnc_jax.coseg.stages import Stages
-from cbnc_jax.errors import ImageError
-from cbnc_jax.features.backbone import Backbone
-from cbnc_jax.features.devices import local_devices
-from cbnc_jax.io.folders import sample_first
-from cbnc_jax.io.images import ImageSource, several
+from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, PhotoFeatures, Pipeline
+from cbnc_jax.coseg.segment import Result
+from cbnc_jax.coseg.settings import CosegConfig, preset_config
+from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.features.extractor import Backbone, Patches
+from cbnc_jax.io.collection import sample_first
+from cbnc_jax.io.images import ImageSource, read_photo, several
 from cbnc_jax.refine.refiner import Refiner
-from cbnc_jax.settings import require_choice
+from cbnc_jax.runtime.runner import Job, on_host, run, stream
 
 log = logging.getLogger(__name__)
 
 SINGLE_PHOTO = "A single photo shares nothing with another, so its mask is of its most salient object."
 
+Given = Iterable[PhotoFeatures | ArrayLike] | None
+
 
 class Cosegmenter:
     """Finds the object that photos share. Photos are paths, PIL images or arrays, of any sizes.
+
+    With `features`, no network is loaded. They are an array [rows, columns, d] for each photo, or from `describe`.
 
     Args:
         config: A preset's name, or settings from `load_config`.
@@ -42,47 +48,70 @@ class Cosegmenter:
         refiner: Refiner | None = None,
         device: str | None = None,
     ) -> None:
-        if isinstance(config, str):
-            require_choice("preset", config, tuple(PRESETS))
-            config = PRESETS[config]
-        self.config = config
-        self.stages = Stages(config, local_devices(device), backbone, refiner)
-        self.executor = Executor(self.stages)
+        self.config = preset_config(config) if isinstance(config, str) else config
+        self.pipeline = Pipeline(self.config, device, backbone, refiner)
 
-    def __call__(self, images: Iterable[ImageSource]) -> list[Result]:
+    def __call__(self, images: Iterable[ImageSource], features: Given = None) -> list[Result]:
         """A result for each photo of one group, in order. A file that cannot be read has status `failed`."""
-        entries = self._sample_first(images)
-        if len(entries) == 1:
+        jobs = list(_jobs(Group(sample=self.config.relevance.sample), several(images), features))
+        if len(jobs) == 1:
             log.warning(SINGLE_PHOTO)
-        outcomes = self.executor.segment([Group(entries, sample=self.config.relevance.sample)])
-        results = {outcome.entry.tag: outcome.result for outcome in outcomes}
-        return [results[index] for index in range(len(entries))]
+        order = self._sample_first(jobs)
+        results = list(self._segment([jobs[index] for index in order], features is not None))
+        return [results[place] for place in np.argsort(order)]
 
-    def fit(self, images: Iterable[ImageSource]) -> ClassModel:
+    def fit(self, images: Iterable[ImageSource], features: Given = None) -> ClassModel:
         """What one group has in common, for `stream`."""
-        sample = self.config.relevance.sample
-        group = Group(self._sample_first(images)[:sample], sample=sample)
-        for entry, result in self.executor.fit([group]):
-            if result and result.error:
-                log.warning("%s: %s", entry.source if _is_path(entry.source) else f"photo {entry.tag}", result.error)
+        group = Group(sample=self.config.relevance.sample)
+        jobs = list(_jobs(group, several(images), features))
+        sample = [jobs[index] for index in self._sample_first(jobs)[: group.sample]]
+        for job in run(sample, *self.pipeline.fitting(features is not None)):
+            if job.error:
+                log.warning("%s: %s", job.name, _result(job).error)
         if group.model is None:
             raise ImageError("there is nothing to fit a class model to; give photos that are readable and not blank")
         return group.model
 
-    def stream(self, images: Iterable[ImageSource], model: ClassModel) -> Iterator[Result]:
+    def stream(self, images: Iterable[ImageSource], model: ClassModel, features: Given = None) -> Iterator[Result]:
         """A result for each photo, in order, reading only a few batches ahead."""
-        group = Group(map(Entry, several(images)), self.stages.check(model))
-        return (outcome.result for outcome in self.executor.segment([group]))
+        group = Group(self.pipeline.check(model, features is not None))
+        return self._segment(_jobs(group, several(images), features), features is not None)
 
-    def warm_up(self) -> None:
-        """Compiles every stage now, so that the next call is not slowed by it."""
-        self(np.random.default_rng(0).integers(256, size=(9, 64, 64, 3), dtype=np.uint8))
+    def describe(self, images: Iterable[ImageSource]) -> list[PhotoFeatures]:
+        """The networks' features of each photo, to pass as `features` under any settings of the later steps."""
+        extractor = self.pipeline.extractor
+        prepare = on_host(lambda image: extractor.prepare(read_photo(image, WORKING_PIXELS).pixels))
+        return [PhotoFeatures(*patches) for patches in stream(several(images), prepare, extractor.program.stage)]
 
-    def _sample_first(self, images: Iterable[ImageSource]) -> list[Entry]:
-        sources = list(several(images))
-        names = [str(source if _is_path(source) else index) for index, source in enumerate(sources)]
-        return [Entry(sources[index], index) for index in sample_first(names, self.config.relevance.sample)]
+    def _sample_first(self, jobs: list[Job]) -> list[int]:
+        return sample_first([job.name for job in jobs], self.config.relevance.sample)
+
+    def _segment(self, jobs: Iterable[Job], described: bool) -> Iterator[Result]:
+        if described and self.config.close_up:
+            raise UsageError("a close-up needs features of its crop, which were not given; set close_up to false")
+        return map(_result, run(jobs, *self.pipeline.segmenting(described)))
 
 
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
+def _jobs(group: Group, images: Iterable[ImageSource], features: Given) -> Iterator[Job]:
+    shapes = set()
+    given: Any
+    for index, (image, given) in enumerate(itertools.zip_longest(images, () if features is None else features)):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((image, given))):
+            raise UsageError(
+                "a Cosegmenter returns NumPy arrays, so it has no gradient and cannot be traced; "
+                "use the pure functions, such as class_relevance and biased_cut"
+            )
+        if features is not None:
+            if image is None or given is None:
+                raise UsageError("the numbers of photos and of their features differ; give an array for each photo")
+            given = given if isinstance(given, PhotoFeatures) else PhotoFeatures(*[Patches(np.asarray(given))] * 2)
+            shapes.add(shape := given.for_class.features.shape)
+            if len(shape) != 3 or len(shapes) > 1:
+                raise UsageError(f"features {index} have shape {shape}; all need the same [rows, columns, d]")
+        yield Job(Member(group, image, given), str(image if isinstance(image, str | os.PathLike) else index))
+
+
+def _result(job: Job) -> Result:
+    if job.error and not isinstance(job.value.source, str | os.PathLike | bytes):
+        raise job.error  # A bad array is the caller's mistake, not one bad file among many.
+    return Result("failed", error=str(job.error)) if job.error else job.value.result

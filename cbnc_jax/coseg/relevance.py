@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.maps import pool, stretch
 from cbnc_jax.coseg.settings import RelevanceConfig
 from cbnc_jax.linalg import TINY, exact_matmul, unit
 
@@ -56,3 +56,21 @@ def embed(features: Float[Array, "*n h w d"], mean: Float[Array, "d"]) -> Float[
 def object_feature(directions: Float[Array, "*n h w d"], guess: Float[Array, "d"]) -> Float[Array, "*n d"]:
     """The unit mean of the patches that are most like `guess`."""
     return unit(pool(directions, jnp.exp(stretch(exact_matmul(directions, guess)) / _POOLING_TEMPERATURE)))
+
+
+def stretch(values: Float[Array, "*n h w"]) -> Float[Array, "*n h w"]:
+    """Each map to the range 0 to 1. One that is constant, but for rounding, becomes zero."""
+    low, high = values.min((-2, -1), keepdims=True), values.max((-2, -1), keepdims=True)
+    varies = high - low > 1e-5 * jnp.maximum(jnp.abs(low), jnp.abs(high))
+    return jnp.where(varies, (values - low) / jnp.where(varies, high - low, 1), 0)
+
+
+def pool(features: Float[Array, "*n h w d"], weights: Float[Array, "*n h w"]) -> Float[Array, "*n d"]:
+    total = jnp.einsum("...hw,...hwd->...d", weights, features, precision="highest")
+    return total / jnp.maximum(weights.sum((-2, -1))[..., None], TINY)
+
+
+def border(height: int, width: int) -> Bool[np.ndarray, "h w"]:
+    mask = np.ones((height, width), bool)
+    mask[1:-1, 1:-1] = False
+    return mask

@@ -1,14 +1,16 @@
 """The settings of co-segmentation, and the presets. Imports no JAX."""
 
 import dataclasses
-import math
-from typing import Literal, get_args
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features import settings as models
 from cbnc_jax.features.settings import FeatureConfig, Precision
+from cbnc_jax.io.settings import Parser
 from cbnc_jax.refine.settings import RefineConfig
-from cbnc_jax.settings import require_choice, require_range
+from cbnc_jax.settings import Settings, require_choice, within
 
 Preset = Literal["paper", "paper-s16", "fast", "default", "best"]
 RelevanceMethod = Literal["principal", "recurring"]
@@ -17,7 +19,7 @@ Graph = Literal["binary", "soft"]
 
 
 @dataclasses.dataclass(frozen=True)
-class RelevanceConfig:
+class RelevanceConfig(Settings):
     """Step 1: what the photos have in common.
 
     Args:
@@ -30,22 +32,15 @@ class RelevanceConfig:
     """
 
     method: RelevanceMethod = "principal"
-    sample: int = 90
-    temperature: float = 0.5
-    rounds: int = 2
-    prototype_weight: float = 0.5
-    absent_below: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_choice("method", self.method, get_args(RelevanceMethod))
-        require_range(self, 1, 10_000, "sample", "rounds")
-        require_range(self, 1e-3, 1e3, "temperature")
-        require_range(self, 0, 1e3, "prototype_weight")
-        require_range(self, 0, 1, "absent_below")
+    sample: int = within(90, 1, 10_000)
+    temperature: float = within(0.5, 1e-3, 1e3)
+    rounds: int = within(2, 1, 10_000)
+    prototype_weight: float = within(0.5, 0, 1e3)
+    absent_below: float = within(0.0, 0, 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class CutConfig:
+class CutConfig(Settings):
     """Step 2: cut each photo's graph of patches.
 
     Args:
@@ -66,27 +61,20 @@ class CutConfig:
 
     method: CutMethod = "biased"
     graph: Graph = "binary"
-    tau: float = 0.2
-    sharpness: float = 12.0
-    colour_sharpness: float = 6.0
-    epsilon: float = 1e-5
-    gamma: float = 1e-4
-    eigenvectors: int | None = 16
-    steps: int = 64
-    tolerance: float = 1e-3
-    threshold: float = 0.1
-    threshold_per_mean: float = 0.9
-    gain: float = 8.0
+    tau: float = within(0.2, -1, 1)
+    sharpness: float = within(12.0, 0, 1e3)
+    colour_sharpness: float = within(6.0, 0, 1e3)
+    epsilon: float = within(1e-5, 1e-12, 1)
+    gamma: float = within(1e-4, -1e3, 1)
+    eigenvectors: int | None = within(16, 1)
+    steps: int = within(64, 2, 1024)
+    tolerance: float = within(1e-3, 0, 1e3)
+    threshold: float = within(0.1, -1, 1)
+    threshold_per_mean: float = within(0.9, -1, 1)
+    gain: float = within(8.0, 0, 1e3)
 
     def __post_init__(self) -> None:
-        require_choice("method", self.method, get_args(CutMethod))
-        require_choice("graph", self.graph, get_args(Graph))
-        require_range(self, -1, 1, "tau", "threshold", "threshold_per_mean")
-        require_range(self, 0, 1e3, "sharpness", "colour_sharpness", "gain", "tolerance")
-        require_range(self, 1e-12, 1, "epsilon")
-        require_range(self, -1e3, 1, "gamma")
-        require_range(self, 2, 1024, "steps")
-        require_range(self, 1, math.inf, "eigenvectors")
+        super().__post_init__()
         if (self.eigenvectors or 0) > self.steps:
             raise UsageError(f"steps is {self.steps}; it must be at least eigenvectors, {self.eigenvectors}")
 
@@ -98,7 +86,7 @@ _SOFT_CUT = CutConfig(
 
 
 @dataclasses.dataclass(frozen=True)
-class CosegConfig:
+class CosegConfig(Settings):
     """Co-segmentation. The defaults are those of the preset `default`; `load_config` starts from any preset.
 
     Args:
@@ -111,18 +99,14 @@ class CosegConfig:
     """
 
     preset: Preset = "default"
-    class_features: FeatureConfig = dataclasses.field(default_factory=lambda: FeatureConfig(facet="tokens"))
-    graph_features: FeatureConfig = dataclasses.field(default_factory=lambda: FeatureConfig(facet="both"))
-    relevance: RelevanceConfig = dataclasses.field(default_factory=lambda: _RECURRING)
-    cut: CutConfig = dataclasses.field(default_factory=lambda: _SOFT_CUT)
-    refine: RefineConfig = dataclasses.field(default_factory=lambda: RefineConfig("crf", 192))
+    class_features: FeatureConfig = FeatureConfig(facet="tokens")
+    graph_features: FeatureConfig = FeatureConfig(facet="both")
+    relevance: RelevanceConfig = _RECURRING
+    cut: CutConfig = _SOFT_CUT
+    refine: RefineConfig = RefineConfig("crf", 192)
     close_up: bool = False
     precision: Precision = "bfloat16"
-    batch_size: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("precision", self.precision, get_args(Precision))
-        require_range(self, 1, 4096, "batch_size")
+    batch_size: int | None = within(None, 1, 4096)
 
 
 def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
@@ -149,3 +133,17 @@ PRESETS: dict[str, CosegConfig] = {
     "default": CosegConfig(),
     "best": CosegConfig("best", graph_features=FeatureConfig(size=448, facet="both"), close_up=True),
 }
+
+
+def preset_config(preset: str) -> CosegConfig:
+    require_choice("preset", preset, tuple(PRESETS))
+    return PRESETS[preset]
+
+
+def load_config(
+    preset: str = "default", overrides: Mapping[str, Any] | None = None, file: str | os.PathLike | None = None
+) -> CosegConfig:
+    """A preset, changed by a YAML file and then by `overrides`, such as `{"cut.tau": 0.3}`."""
+    parser, start = Parser("cbnc segment", None, None, CosegConfig, PRESETS), vars(preset_config(preset))
+    arguments = [] if file is None else [f"--config={os.fspath(file)}"]
+    return parser.read(arguments, lambda given: start, overrides=overrides)[0]

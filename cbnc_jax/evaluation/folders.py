@@ -1,16 +1,50 @@
-"""Scores a folder of predictions against a folder of true masks."""
+"""Scores a folder of predictions against a benchmark's folder of true masks."""
 
 import logging
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import cv2
 
-from cbnc_jax.evaluation.layouts import pair_masks
+from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
-from cbnc_jax.features.streams import parallel_map, usable_cores
+from cbnc_jax.io.collection import list_images, subfolder
 from cbnc_jax.io.masks import read_binary_mask, read_grey_mask
+from cbnc_jax.runtime.runner import on_host, stream
+
+# In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
+IMAGE_FOLDERS = ("image", "images", "img")
+TRUTH_FOLDERS = ("gt", "gts", "binary", "groundtruth")
 
 log = logging.getLogger(__name__)
+
+
+def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:
+    """For each class, its (prediction, truth) pairs. Every true mask needs a prediction."""
+    masks, truth = subfolder(masks, ("masks",)), subfolder(truth, TRUTH_FOLDERS)
+    predictions = _by_stem(masks)
+    classes: dict[str, list[tuple[Path, Path]]] = {}
+    missing = []
+    for stem, path in _by_stem(truth).items():
+        if stem in predictions:
+            classes.setdefault(str(stem.parent), []).append((predictions[stem], path))
+        else:
+            missing.append(stem)
+    if missing:
+        raise CbncError(
+            f"{masks / missing[0]}.png: no such prediction ({len(missing)} missing in all); "
+            f"every mask in {truth} needs one of the same name"
+        )
+    return classes
+
+
+def _by_stem(root: Path) -> dict[PurePosixPath, Path]:
+    found: dict[PurePosixPath, Path] = {}
+    for name in list_images(root):
+        stem = PurePosixPath(name).with_suffix("")
+        if stem in found:
+            raise UsageError(f"{root / name}: {found[stem].name} has the same stem; keep one mask for each photo")
+        found[stem] = root / name
+    return found
 
 
 def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
@@ -24,9 +58,7 @@ def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
             predicted = cv2.resize(predicted, true.shape[::-1])
         return score_image(predicted, true)
 
-    classes = {
-        name: list(parallel_map(score, pairs, usable_cores())) for name, pairs in pair_masks(masks, truth).items()
-    }
+    classes = {name: list(stream(pairs, on_host(score))) for name, pairs in pair_masks(masks, truth).items()}
     if resized:
         log.warning("Resized %d predictions, such as %s, to the size of their true masks.", len(resized), min(resized))
     return classes

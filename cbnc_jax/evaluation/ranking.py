@@ -1,8 +1,43 @@
-"""Recall and average precision of ranked lists, in which each entry is right or wrong."""
+"""Scores of rankings: accuracy and confusions of classes, and recall and average precision of search results."""
 
+import collections
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+
+
+class Accuracy(NamedTuple):
+    """Percentages. The balanced ones are means over the classes that occur."""
+
+    top1: float
+    top5: float
+    balanced_top1: float
+    balanced_top5: float
+
+
+class Confusion(NamedTuple):
+    truth: str
+    taken_for: str
+    times: int
+
+
+def accuracy(logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"], subset: bool = False) -> Accuracy:
+    """`subset` ranks only the classes that occur. Ties, and rows of NaN, count against the true class."""
+    present, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    true = logits[np.arange(len(labels)), labels][:, None]
+    ranks = np.where(np.isnan(true[:, 0]), np.inf, ((logits[:, present] if subset else logits) >= true).sum(1))
+    hits = [100.0 * (ranks <= k) for k in (1, 5)]
+    return Accuracy(*(float(h.mean()) for h in hits), *(float(np.mean(np.bincount(groups, h) / sizes)) for h in hits))
+
+
+def most_confused(
+    logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"], classes: Sequence[str], count: int = 10
+) -> list[Confusion]:
+    read = ~np.isnan(logits[:, 0])
+    errors = collections.Counter((a, b) for a, b in zip(labels[read], logits[read].argmax(1), strict=True) if a != b)
+    return [Confusion(classes[a], classes[b], times) for (a, b), times in errors.most_common(count)]
 
 
 def recalls(rankings: Sequence[Sequence[bool]]) -> dict[str, float]:

@@ -1,9 +1,9 @@
 """Which features to take from which network. Imports no JAX."""
 
 import dataclasses
-from typing import Literal, get_args
+from typing import Literal
 
-from cbnc_jax.settings import require_choice, require_range
+from cbnc_jax.settings import Settings, within
 
 Facet = Literal["keys", "tokens", "both"]
 Precision = Literal["bfloat16", "float32"]
@@ -16,7 +16,7 @@ RESNET_18 = "timm/resnet18.tv_in1k"
 
 
 @dataclasses.dataclass(frozen=True)
-class FeatureConfig:
+class FeatureConfig(Settings):
     """Patch features.
 
     Args:
@@ -26,9 +26,21 @@ class FeatureConfig:
     """
 
     model: str = DINOV2_SMALL
-    size: int = 336
+    size: int = within(336, 16, 1024)
     facet: Facet = "tokens"
 
-    def __post_init__(self) -> None:
-        require_range(self, 16, 1024, "size")
-        require_choice("facet", self.facet, get_args(Facet))
+
+@dataclasses.dataclass(frozen=True)
+class DescriptorConfig(Settings):
+    """The frozen features that are matched.
+
+    Args:
+        backbone: A DINOv2 model, a timm ViT or a ResNet: its name on huggingface.co, its folder, or a ResNet's file,
+            such as MoCo-v2's.
+        size: Images are resized to a square of this side, a multiple of the backbone's stride.
+        precision: What matrix products read.
+    """
+
+    backbone: str = DINOV2_SMALL
+    size: int = within(448, 64, 1024)
+    precision: Precision = "bfloat16"

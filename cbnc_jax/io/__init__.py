@@ -1,1 +1,1 @@
-"""The one image reader, and the listing of folders and datasets."""
+"""The readers: of images, masks, folders, lists, datasets and settings."""

@@ -86,7 +86,17 @@ def several(images: Iterable[ImageSource]) -> Iterable[ImageSource]:
     return images
 
 
-def lacks_decoder(path: Path) -> bool:
+def require_readable(root: Path, paths: Iterable[str], count: int) -> None:
+    """Reads only until that many have been."""
+    for path in paths:
+        with contextlib.suppress(ImageError):
+            read_photo(root / path, 1)
+            if not (count := count - 1):
+                return
+    raise UsageError(f"{root}: holds too few images that can be read; add {count} or more")
+
+
+def _lacks_decoder(path: Path) -> bool:
     return path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _FORMATS
 
 
@@ -113,7 +123,7 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise ImageError(too_large) from error
     except UnidentifiedImageError as error:
-        if isinstance(source, str | os.PathLike) and lacks_decoder(Path(source)):
+        if isinstance(source, str | os.PathLike) and _lacks_decoder(Path(source)):
             raise ImageError("HEIC photos need the `heic` extra: pip install pillow-heif") from error
         raise ImageError(f"empty, damaged or not an image; the formats read are {', '.join(_FORMATS)}") from error
     except Exception as error:  # Decoders raise many kinds of error on damaged files.

@@ -1,14 +1,17 @@
 """Masks as other tools save them, and as this one does."""
 
+import posixpath
 from pathlib import Path
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt8
 
-from cbnc_jax.errors import ImageError, naming
+from cbnc_jax.errors import ImageError, UsageError, naming
+from cbnc_jax.io.collection import Collection, list_images, output_stems
 from cbnc_jax.io.images import read_mask
 from cbnc_jax.io.pixels import resize
+from cbnc_jax.store.manifest import output_manifest
 
 
 def read_grey_mask(path: Path) -> UInt8[np.ndarray, "H W"]:
@@ -42,3 +45,20 @@ def enlarged_mask(mask: Shaped[np.ndarray, "h w"], shape: tuple[int, ...]) -> UI
 def _read(path: Path) -> UInt8[np.ndarray, "H W"]:
     with naming(path):
         return read_mask(path)
+
+
+def counterparts(collection: Collection, folder: Path, kind: str) -> dict[str, Path]:
+    """For `a/b.jpg`, that is `a/b` with any suffix, or `a/b.jpg.png`. An output folder holds them under `kind`."""
+    if output_manifest(folder) or ((folder / kind).is_dir() and kind not in collection.groups):
+        folder /= kind
+    files: dict[str, str] = {}
+    for name in list_images(folder):
+        stem, suffix = posixpath.splitext(name)
+        if stem not in files or suffix.lower() == ".png":  # Some sets keep each photo beside its mask.
+            files[stem] = name
+    stems = output_stems(path for path in collection.paths if path not in files)
+    names = {path: files.get(stems.get(path, path)) for path in collection.paths}
+    if not any(names.values()):
+        example = posixpath.splitext(collection.paths[0])[0]
+        raise UsageError(f"{folder}: holds the {kind} of none of the photos; they need names such as {example}.png")
+    return {path: folder / name for path, name in names.items() if name}

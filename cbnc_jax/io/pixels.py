@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
+from cbnc_jax.errors import ImageError
+
 Pixels = UInt8[np.ndarray, "H W 3"]
 Mask = Bool[np.ndarray, "H W"]
 
@@ -25,9 +27,22 @@ def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
     return fit_inside(pixels, min(side, max(pixels.shape[:2])))
 
 
+def look_of(pixels: Pixels) -> int:
+    """An average hash: 64 bits that outlast retouching and saving again."""
+    grey = resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (8, 8))
+    return int.from_bytes(np.packbits(grey > np.median(grey)).tobytes())
+
+
+def looks_alike(look: int | None, pixels: Pixels) -> bool:
+    return look is not None and (look ^ look_of(pixels)).bit_count() <= 8
+
+
 def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
     """Grey, RGB or RGBA pixels as the bytes of a file."""
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
     options = [cv2.IMWRITE_JPEG_QUALITY, 88] if suffix == ".jpg" else []
-    return cv2.imencode(suffix, pixels, options)[1].tobytes()
+    is_encoded, encoded = cv2.imencode(suffix, pixels, options)
+    if not is_encoded:
+        raise ImageError(f"{pixels.shape[1]} x {pixels.shape[0]} pixels cannot be saved as {suffix}")
+    return encoded.tobytes()

@@ -1,16 +1,21 @@
 """A TFDS dataset with an image and a label, as named and encoded photos."""
 
 import contextlib
+import dataclasses
+import hashlib
 import io
 import os
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 
 from PIL import Image
 
 from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.io.collection import Collection, collect, group_paths
+from cbnc_jax.store.files import file_digest, write_atomically
 
 PREFIX = "tfds:"
 
@@ -73,3 +78,28 @@ def _folder_names(labels: list[str]) -> list[str]:
     if len({name.casefold() for name in names}) < len(names):
         return [f"{index}_{name}" for index, name in enumerate(names)]
     return names
+
+
+def collect_any(images: str | Path, root: Path, group_depth: int | None) -> Collection:
+    """A folder, a photo, or a dataset, whose photos will go under `root`."""
+    return collect_dataset(str(images), root) if is_dataset(images) else collect(Path(images), group_depth)
+
+
+def collect_dataset(images: str, root: Path) -> Collection:
+    """TFDS examples have no names and no random access. As files under `root` they have both."""
+    name = images.removeprefix(PREFIX)
+    digests = {path: hashlib.sha256(encoded).hexdigest() for path, encoded in tfds_photos(name)}
+    if not digests:
+        raise UsageError(f"{images}: holds no labelled images")
+    absent = {path for path in digests if not (root / path).exists()}
+    for path in digests.keys() - absent:
+        if file_digest(root / path) != digests[path]:
+            raise UsageError(f"{root / path}: is not the photo that {images} has; choose another --out")
+
+    def fetch() -> None:
+        for path, encoded in tfds_photos(name) if absent else ():
+            if path in absent:
+                write_atomically(root / path, encoded)
+        absent.clear()
+
+    return dataclasses.replace(group_paths(root, sorted(digests)), digests=digests, fetch=fetch)

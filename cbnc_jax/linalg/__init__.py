@@ -1,19 +1,45 @@
-"""Eigensolvers on a matrix-vector product, and running moments. Knows nothing of images."""
+"""Linear algebra that knows nothing of images. Here, the arithmetic that stays float32 on every device."""
 
-from cbnc_jax.linalg.eigen import Eigenpairs, lanczos, power_iteration
-from cbnc_jax.linalg.moments import Moments, merge_moments, weighted_moments
-from cbnc_jax.linalg.products import TINY, exact_matmul, mixed_matmul, precision_for, unit
+from typing import NoReturn, TypeVar
 
-__all__ = [
-    "TINY",
-    "Eigenpairs",
-    "Moments",
-    "exact_matmul",
-    "lanczos",
-    "merge_moments",
-    "mixed_matmul",
-    "power_iteration",
-    "precision_for",
-    "unit",
-    "weighted_moments",
-]
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float
+
+from cbnc_jax.errors import UsageError
+
+TINY = 1e-30
+
+Tree = TypeVar("Tree")
+
+
+def exact_matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    """GPUs and TPUs round a plain `@` to as few as 8 bits, enough to flip the sign of a small eigenvalue."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def unit(vectors: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+    """Scales the last axis to length one. Zero stays zero."""
+    return vectors / jnp.sqrt(jnp.square(vectors).sum(-1, keepdims=True) + TINY)
+
+
+def precision_for(dtype: DTypeLike) -> str | None:
+    """Accelerators round float32 products down unless told not to."""
+    return "highest" if dtype == jnp.float32 else None
+
+
+def mixed_matmul(a: Array, b: Array) -> Array:
+    """Reads its inputs as they are, and accumulates in float32: the fastest product that a CPU has for bfloat16."""
+    return jnp.matmul(a, b, precision=precision_for(a.dtype), preferred_element_type=jnp.float32)
+
+
+def no_gradient(values: Tree, why: str) -> Tree:
+    """The same values. Differentiating through them raises an error, where JAX would give zeros or an obscure one."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise UsageError(why)
+
+    identity = jax.custom_jvp(lambda tree: tree)
+    identity.defjvp(refuse)
+    return identity(values)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cbnc_jax.linalg.products import TINY, exact_matmul, unit
+from cbnc_jax.linalg import TINY, exact_matmul, unit
 
 MatVec = Callable[[Float[Array, "n"]], Float[Array, "n"]]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cbnc_jax.linalg.products import TINY, exact_matmul
+from cbnc_jax.linalg import TINY, exact_matmul
 
 
 class Moments(NamedTuple):

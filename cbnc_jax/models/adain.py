@@ -9,8 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.models.conv import Conv, max_pool
-from cbnc_jax.models.porting import Rule, conv_rules, port
-from cbnc_jax.models.tensor_files import read_tensors
+from cbnc_jax.models.porting import Rule, conv_rules, port, read_tensors
 
 # Each convolution's number in the published files, and its channels. The files count paddings and ReLUs too.
 _ENCODER = {2: 64, 5: 64, 9: 128, 12: 128, 16: 256, 19: 256, 22: 256, 25: 256, 29: 512}

@@ -7,9 +7,9 @@ from jax.typing import DTypeLike
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.models import hub
+from cbnc_jax.models.porting import TORCH_SUFFIXES
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.resnet_weights import is_resnet, load_resnet
-from cbnc_jax.models.tensor_files import TORCH_SUFFIXES
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.models.vit_weights import load_vit
 

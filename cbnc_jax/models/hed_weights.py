@@ -7,8 +7,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from cbnc_jax.models.hed import BDCN, DEPTHS, HED
-from cbnc_jax.models.porting import Rule, conv_rules, port
-from cbnc_jax.models.tensor_files import read_tensors
+from cbnc_jax.models.porting import Rule, conv_rules, port, read_tensors
 
 
 def load_hed(path: Path, dtype: DTypeLike = jnp.float32) -> HED:

@@ -1,16 +1,20 @@
-"""Fills a Flax model from published tensors, by a table, strictly."""
+"""Reads published weights, and fills a Flax model with them: by a table, strictly."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+import safetensors.numpy
 from flax import nnx
 
-from cbnc_jax.errors import CbncError
+from cbnc_jax.errors import CbncError, UsageError
 
 Model = TypeVar("Model", bound=nnx.Module)
+
+TORCH_SUFFIXES = (".pth", ".pt", ".pytorch", ".tar")
 
 
 class Rule(NamedTuple):
@@ -73,3 +77,28 @@ def norm_rules(source: str, target: str) -> list[Rule]:
 def third(index: int) -> Callable[[np.ndarray], np.ndarray]:
     """The query's, key's or value's rows of a fused projection."""
     return lambda fused: np.split(fused, 3)[index]
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """The names in nested dictionaries are joined with dots; what is not a tensor is left out."""
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file; give the path of the weights")
+    try:
+        return _read_torch(path) if path.suffix in TORCH_SUFFIXES else safetensors.numpy.load_file(path)
+    except ImportError as error:
+        raise CbncError(f"{path}: reading PyTorch files needs the `convert` extra") from error
+    except Exception as error:  # PyTorch raises many kinds of error on damaged files.
+        raise CbncError(f"{path}: damaged, or holds more than weights; fetch it again") from error
+
+
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    import torch
+
+    def flat(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
+        for name, value in tree.items():
+            if isinstance(value, Mapping) and name not in ("optimizer", "optimiser"):
+                yield from flat(value, f"{prefix}{name}.")
+            elif isinstance(value, torch.Tensor):
+                yield f"{prefix}{name}", value.detach().float().numpy()
+
+    return dict(flat(torch.load(path, map_location="cpu", weights_only=True), ""))

@@ -36,7 +36,7 @@ class ResNet(nnx.Module):
         for stage, depth in enumerate(config.depths):
             inputs, outputs = config.widths[stage : stage + 2]
             shapes = [(inputs, outputs, 2 if stage else 1)] + [(outputs, outputs, 1)] * (depth - 1)
-            self.stages.append(nnx.List([Block(*shape, config.bottleneck, dtype, rngs) for shape in shapes]))
+            self.stages.append(nnx.List([ResidualBlock(*shape, config.bottleneck, dtype, rngs) for shape in shapes]))
 
     def __call__(self, images: Float[Array, "n H W 3"]) -> list[Float[Array, "n _h _w _d"]]:
         """Takes `standardised` pixels. Returns the output of the stem and of each stage, at strides 2, 4, 8..."""
@@ -50,7 +50,7 @@ class ResNet(nnx.Module):
         return levels
 
 
-class Block(nnx.Module):
+class ResidualBlock(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, stride: int, bottleneck: bool, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:

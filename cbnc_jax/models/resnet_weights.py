@@ -10,9 +10,8 @@ from jax.typing import DTypeLike
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.models import hub
-from cbnc_jax.models.porting import Rule, conv_rules, norm_rules, port
+from cbnc_jax.models.porting import Rule, conv_rules, norm_rules, port, read_tensors
 from cbnc_jax.models.resnet import ResNet, ResNetConfig
-from cbnc_jax.models.tensor_files import read_tensors
 
 
 def load_resnet(source: str | Path, dtype: DTypeLike = jnp.float32, stages: int = 4) -> ResNet:

@@ -31,7 +31,7 @@ class EdgeDecoder(nnx.Module):
         for level, side, merge in reversed(list(zip(levels, self.sides, self.merges, strict=True))):
             x = side(level) + enlarge(x, level.shape[1:3])
             x = jax.nn.relu(merge(jax.nn.relu(x)))
-        # The finest level has half the resolution, so each of its cells predicts 2 x 2 pixels.
+        # The finest level has half the resolution, so each of its positions predicts 2 x 2 pixels.
         n, rows, columns, _ = levels[0].shape
         return self.head(x).reshape(n, rows, columns, 2, 2).swapaxes(2, 3).reshape(n, 2 * rows, 2 * columns)
 

@@ -1,15 +1,15 @@
 """Settings of the refiners. Imports no JAX."""
 
 import dataclasses
-from typing import Literal, get_args
+from typing import Literal
 
-from cbnc_jax.settings import require_choice, require_range
+from cbnc_jax.settings import Settings, within
 
 RefineMethod = Literal["crf", "grabcut", "none"]
 
 
 @dataclasses.dataclass(frozen=True)
-class GrabCutConfig:
+class GrabCutConfig(Settings):
     """GrabCut, on the host.
 
     Args:
@@ -18,17 +18,13 @@ class GrabCutConfig:
         iterations: Rounds of fitting the colours and cutting.
     """
 
-    inside: float = 12 / 256
-    outside: float = 8 / 256
-    iterations: int = 1
-
-    def __post_init__(self) -> None:
-        require_range(self, 0, 1, "inside", "outside")
-        require_range(self, 1, 100, "iterations")
+    inside: float = within(12 / 256, 0, 1)
+    outside: float = within(8 / 256, 0, 1)
+    iterations: int = within(1, 1, 100)
 
 
 @dataclasses.dataclass(frozen=True)
-class CrfConfig:
+class CrfConfig(Settings):
     """A mean-field CRF, on the device.
 
     Args:
@@ -39,21 +35,15 @@ class CrfConfig:
         rounds: How often the colours of object and background are counted anew.
     """
 
-    palette: int = 40
-    reach: float = 0.06
-    colour_weight: float = 1.8
-    smoothness: float = 4.0
-    rounds: int = 4
-
-    def __post_init__(self) -> None:
-        require_range(self, 2, 256, "palette")
-        require_range(self, 0.02, 1, "reach")
-        require_range(self, 0, 100, "colour_weight", "smoothness")
-        require_range(self, 1, 100, "rounds")
+    palette: int = within(40, 2, 256)
+    reach: float = within(0.06, 0.02, 1)
+    colour_weight: float = within(1.8, 0, 100)
+    smoothness: float = within(4.0, 0, 100)
+    rounds: int = within(4, 1, 100)
 
 
 @dataclasses.dataclass(frozen=True)
-class RefineConfig:
+class RefineConfig(Settings):
     """Step 3: fit the outline to the photo.
 
     Args:
@@ -62,10 +52,6 @@ class RefineConfig:
     """
 
     method: RefineMethod = "grabcut"
-    size: int = 256
-    crf: CrfConfig = dataclasses.field(default_factory=CrfConfig)
-    grabcut: GrabCutConfig = dataclasses.field(default_factory=GrabCutConfig)
-
-    def __post_init__(self) -> None:
-        require_choice("method", self.method, get_args(RefineMethod))
-        require_range(self, 32, 1024, "size")
+    size: int = within(256, 32, 1024)
+    crf: CrfConfig = CrfConfig()
+    grabcut: GrabCutConfig = GrabCutConfig()

@@ -10,6 +10,7 @@ def printable(text: str) -> str:
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column is aligned left, and the rest right."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in lines)
+    from tabulate import tabulate
+
+    names, *lines = ([printable(cell) for cell in row] for row in (header, *rows))
+    return tabulate(lines, names, "plain", disable_numparse=True, colglobalalign="right", colalign=["left"])

@@ -1,10 +1,11 @@
 """What every matcher returns, and how it is read.
 
-A point is (x, y) from 0 to 1 across its image, and the centre of cell i of n lies at (i + 0.5) / n.
+A point is (x, y) from 0 to 1 across its image, and the centre of patch i of n lies at (i + 0.5) / n.
 """
 
 from typing import Any, NamedTuple
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,19 +13,19 @@ from jaxtyping import Array, Float
 
 
 class Flow(NamedTuple):
-    """For each cell of one image: whether the other image shows it too, and where. JAX or NumPy arrays."""
+    """For each patch of one image: whether the other image shows it too, and where. JAX or NumPy arrays."""
 
     mask: Float[Any, "*n h w"]
     field: Float[Any, "*n h w 2"]
 
 
-def cell_centres(rows: int, columns: int) -> Float[np.ndarray, "rows columns 2"]:
+def patch_centres(rows: int, columns: int) -> Float[np.ndarray, "rows columns 2"]:
     axes = ((np.arange(n, dtype=np.float32) + 0.5) / n for n in (columns, rows))
     return np.stack(np.meshgrid(*axes), -1)
 
 
-def in_cells(shape: tuple[int, ...]) -> Float[np.ndarray, "1 1 2"]:
-    """The factor that turns a map of points into cells of a grid of this shape."""
+def in_patches(shape: tuple[int, ...]) -> Float[np.ndarray, "1 1 2"]:
+    """The factor that turns a map of points into patches of a grid of this shape."""
     return np.array([[shape[1::-1]]], np.float32)
 
 
@@ -38,6 +39,12 @@ def sample(values: Float[Array, "h w *c"], points: Float[Array, "*shape 2"], out
     return one_channel(values) if values.ndim == 2 else jax.vmap(one_channel, -1, -1)(values)
 
 
+def read_at(image: np.ndarray, points: Float[np.ndarray, "h w 2"], border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
+    """As `sample`, on the host."""
+    pixels = (points * image.shape[1::-1] - 0.5).astype(np.float32)
+    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=border)
+
+
 def transported(here: Flow, there: Flow) -> Float[Array, "h w"]:
-    """The other image's mask, as each cell of this one finds it."""
+    """The other image's mask, as each patch of this one finds it."""
     return sample(jnp.asarray(there.mask), jnp.asarray(here.field))

@@ -4,23 +4,20 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import scipy.special
-from jaxtyping import Float
 
-from cbnc_jax.errors import ImageError, UsageError, some_of
-from cbnc_jax.features.devices import BatchProgram, batch_size_for, local_devices
-from cbnc_jax.features.streams import chunked, parallel_map, usable_cores
+from cbnc_jax.errors import UsageError, some_of
 from cbnc_jax.io.images import ImageSource, several
 from cbnc_jax.models.conv import for_inference
+from cbnc_jax.runtime.programs import Devices, Program, local_devices
+from cbnc_jax.runtime.runner import Job, Ready, on_host, run
 from cbnc_jax.sketch.ink import Ink, read_ink
 from cbnc_jax.sketch.network import SketchNetwork, load_classifier
 from cbnc_jax.sketch.rbte import Strokes
 from cbnc_jax.sketch.views import SCALES, render, scaled_views, single_view
-
-Status = Literal["ok", "blank", "failed"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +26,7 @@ class Prediction:
 
     labels: list[str]
     probabilities: list[float]
-    status: Status = "ok"
-    error: str | None = None
-
-
-class Reading(NamedTuple):
-    logits: Float[np.ndarray, "views classes"] | None
-    status: Status = "ok"
+    status: Literal["ok", "blank", "failed"] = "ok"
     error: str | None = None
 
 
@@ -65,9 +56,8 @@ class SketchClassifier:
             raise UsageError(f"{checkpoint}: {missing}; choose among {some_of(known)}")
         self._columns = [known.index(name) for name in self.classes]
         self._views = scaled_views if multi_scale else lambda ink, size: [single_view(ink, size)]
-        self.program = BatchProgram(
-            SketchNetwork.__call__, for_inference(self.network), devices, len(SCALES) * batch_size_for(devices)
-        )
+        views_at_once = Devices(devices.all, len(SCALES) * devices.batch_size // len(devices.all))
+        self.program = Program(SketchNetwork.__call__, for_inference(self.network), views_at_once)
 
     def __call__(self, sketches: Iterable[ImageSource]) -> list[Prediction]:
         return list(self.stream(sketches))
@@ -76,33 +66,27 @@ class SketchClassifier:
         """A prediction for each sketch, in order, reading only a few batches ahead."""
         return map(self._predict, self.read(several(sketches), self._views))
 
-    def read(self, sketches: Iterable[ImageSource], views: Callable[[Ink, int], list[Strokes]]) -> Iterator[Reading]:
-        """The logits of each of a sketch's `views`."""
+    def read(
+        self, sketches: Iterable[ImageSource], views: Callable[[Ink, int], list[Strokes]], label: str = ""
+    ) -> Iterator[Job]:
+        """Each job's value is the logits of the sketch's `views`, [views, classes], or `None` if it is blank."""
+        config, size = self.network.config, self.program.devices.batch_size
 
-        def read_batch(sources: list[ImageSource]) -> list[Reading]:
-            prepared = [self._prepare(source, views) for source in sources]
-            rows = [view for images in prepared if isinstance(images, list) for view in images]
-            logits = (row[self._columns] for row in self.program.map(rows))
-            return [
-                item if isinstance(item, Reading) else Reading(np.stack([next(logits) for _ in item]))
-                for item in prepared
-            ]
-
-        for batch in parallel_map(read_batch, chunked(sketches, self.program.batch_size), usable_cores()):
-            yield from batch
-
-    def _prepare(self, source: ImageSource, views: Callable[[Ink, int], list[Strokes]]) -> list[np.ndarray] | Reading:
-        try:
+        def prepare(source: ImageSource) -> list[np.ndarray] | Ready:
             ink = read_ink(source)
-        except ImageError as error:
-            return Reading(None, "failed", str(error))
-        if ink is None:
-            return Reading(None, "blank")
-        return [render(strokes, self.network.config) for strokes in views(ink, self.network.config.size)]
+            return Ready(None) if ink is None else [render(strokes, config) for strokes in views(ink, config.size)]
 
-    def _predict(self, reading: Reading) -> Prediction:
-        if reading.logits is None:
-            return Prediction([], [], reading.status, reading.error)
-        probabilities = scipy.special.softmax(reading.logits.mean(0))
+        def classify(batch: list[list[np.ndarray]]) -> list[np.ndarray]:
+            rows = [view for images in batch for view in images]
+            logits = [row for start in range(0, len(rows), size) for row in self.program(rows[start : start + size])]
+            return np.split(np.stack(logits)[:, self._columns], len(batch))
+
+        jobs = [*map(Job, sketches)] if label else map(Job, sketches)  # A bar needs the count.
+        return run(jobs, on_host(prepare), self.program.devices.stage(classify), label=label)
+
+    def _predict(self, job: Job) -> Prediction:
+        if job.error or job.value is None:
+            return Prediction([], [], "failed", str(job.error)) if job.error else Prediction([], [], "blank")
+        probabilities = scipy.special.softmax(job.value.mean(0))
         order = np.argsort(-probabilities, kind="stable")
         return Prediction([self.classes[index] for index in order], probabilities[order].tolist())

@@ -1,6 +1,6 @@
 """Three edge maps of a photo, one a channel."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import cv2
@@ -11,14 +11,16 @@ from flax import nnx
 from jaxtyping import Array, Bool, UInt8
 
 from cbnc_jax.errors import CbncError, UsageError
-from cbnc_jax.features.devices import BatchProgram, batch_size_for
 from cbnc_jax.features.settings import RESNET_18
+from cbnc_jax.io.images import Photo
 from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.models import side_outputs
 from cbnc_jax.models.conv import for_inference
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
+from cbnc_jax.models.own_files import read_weights, shipped
 from cbnc_jax.models.resnet_weights import load_resnet
-from cbnc_jax.models.weights_file import read_weights, shipped
+from cbnc_jax.runtime.programs import Devices, Program
+from cbnc_jax.runtime.runner import Stage, on_host
 from cbnc_jax.sketch import contours
 from cbnc_jax.sketch.settings import EdgeConfig
 
@@ -33,38 +35,30 @@ _WEIGHTLESS: dict[str, Callable] = {
 _MARGIN = 4 / 256
 
 
-class EdgeDetector:
-    def __init__(self, config: EdgeConfig, devices: Sequence[jax.Device]) -> None:
-        self.config = config
-        files = weight_files(config)
-        networks = {
-            name: for_inference(_load(name, files[name], jnp.dtype(config.precision)))
-            for name in files.keys() - {"forests"}
-        }
-        self._on_host = {name: f for name, f in _WEIGHTLESS.items() if name in config.detectors}
-        if "forests" in files:
-            self._on_host["forests"] = _forests(files["forests"])
-        self.batch_size = batch_size_for(devices)
-        self._program = BatchProgram(_run_networks, networks, devices, self.batch_size) if networks else None
+def detector_stages(config: EdgeConfig, devices: Devices) -> list[Stage]:
+    """From a `Photo` to the photo and its maps, which are squares of `config.size` whatever its shape."""
+    files, dtype = weight_files(config), jnp.dtype(config.precision)
+    networks = {name: for_inference(_load(name, files[name], dtype)) for name in files.keys() - {"forests"}}
+    detectors = {name: detect for name, detect in _WEIGHTLESS.items() if name in config.detectors}
+    detectors |= {"forests": _forests(files["forests"])} if "forests" in files else {}
 
-    def __call__(self, photos: Sequence[UInt8[np.ndarray, "_H _W 3"]]) -> list[Edges]:
-        """Takes up to `batch_size` photos. The maps are squares of `config.size`, whatever the photos' shapes."""
-        squares = [resize(pixels, (self.config.size, self.config.size)) for pixels in photos]
-        edges = []
-        for square, maps in zip(squares, self._program(squares) if self._program else [{}] * len(photos), strict=True):
-            maps = maps | {name: detect(square) for name, detect in self._on_host.items()}
-            edges.append(cv2.merge([cv2.convertScaleAbs(maps[name], alpha=255) for name in self.config.detectors]))
-        return edges
+    def square(photo: Photo) -> Pixels:
+        return resize(photo.pixels, (config.size, config.size))
+
+    def finish(photo: Photo, maps: dict[str, np.ndarray]) -> tuple[Photo, Edges]:
+        pixels = square(photo)
+        maps = maps | {name: detect(pixels) for name, detect in detectors.items()}
+        return photo, cv2.merge([cv2.convertScaleAbs(maps[name], alpha=255) for name in config.detectors])
+
+    if not networks:
+        return [on_host(lambda photo: finish(photo, {}))]
+    return Program(_run_networks, networks, devices).between(square, finish)
 
 
 def weight_files(config: EdgeConfig) -> dict[str, Path]:
     """The file that each of the chosen detectors reads, if it reads one."""
-    given = {
-        "learned": config.learned or shipped("edges.safetensors"),
-        "hed": config.hed,
-        "bdcn": config.bdcn,
-        "forests": config.forests,
-    }
+    given = {name: getattr(config, name) for name in ("hed", "bdcn", "forests")}
+    given["learned"] = config.learned or shipped("edges.safetensors")
     return {name: Path(file).expanduser() for name, file in given.items() if file and name in config.detectors}
 
 

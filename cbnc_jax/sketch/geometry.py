@@ -26,13 +26,13 @@ def centred(pixels: np.ndarray, side: int, pad: bool = True) -> np.ndarray:
 
 
 def random_view(pixels: np.ndarray, size: int, config: GeometryConfig, rng: np.random.Generator) -> np.ndarray:
-    """Padded, turned, cropped, resized and mirrored, in that order."""
+    """Padded, rotated, cropped, resized and mirrored, in that order."""
     if config.pad:
         pixels = centred(pixels, round(size * _ENLARGED))
     if config.rotation:
         height, width = pixels.shape[:2]
-        turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), rng.uniform(-1, 1) * config.rotation, 1)
-        pixels = cv2.warpAffine(pixels, turn, (width, height), flags=cv2.INTER_NEAREST)
+        rotation = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), rng.uniform(-1, 1) * config.rotation, 1)
+        pixels = cv2.warpAffine(pixels, rotation, (width, height), flags=cv2.INTER_NEAREST)
     if config.smallest_crop < 1:
         pixels = pixels[random_box(pixels.shape[:2], config.smallest_crop, rng)]
     pixels = cv2.resize(pixels, (size, size), interpolation=cv2.INTER_LINEAR)

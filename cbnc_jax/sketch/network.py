@@ -11,17 +11,17 @@ from jaxtyping import Array, Float, UInt8
 
 from cbnc_jax.models.backbones import load_backbone
 from cbnc_jax.models.layers import standardised
+from cbnc_jax.models.own_files import encode_weights, read_weights
 from cbnc_jax.models.resnet import ResNet, ResNetConfig
 from cbnc_jax.models.vit import ViT, ViTConfig
-from cbnc_jax.models.weights_file import encode_weights, read_weights
 from cbnc_jax.settings import from_dict, require_multiple
-from cbnc_jax.sketch.settings import NetworkConfig
+from cbnc_jax.sketch.settings import ClassifierConfig
 
 FILE, KIND = "classifier.safetensors", "sketch classifier"
 
 
 class SketchNetwork(nnx.Module):
-    def __init__(self, config: NetworkConfig, backbone: ResNet | ViT, classes: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ClassifierConfig, backbone: ResNet | ViT, classes: int, *, rngs: nnx.Rngs) -> None:
         self.config, self.backbone = config, backbone
         width = backbone.config.widths[-1] if isinstance(backbone, ResNet) else 2 * backbone.config.width
         self.head = nnx.Linear(
@@ -45,12 +45,11 @@ class Trained(NamedTuple):
     classes: list[str]
 
 
-def build_network(config: NetworkConfig, classes: int, seed: int) -> SketchNetwork:
-    """A pretrained backbone under a new head."""
+def pretrained_backbone(config: ClassifierConfig) -> ResNet | ViT:
     backbone = load_backbone(config.backbone, jnp.dtype(config.precision))
     if isinstance(backbone, ViT):
         require_multiple(config.size, backbone.config.patch, config.backbone)
-    return SketchNetwork(config, backbone, classes, rngs=nnx.Rngs(seed))
+    return backbone
 
 
 def encode_classifier(network: SketchNetwork, classes: Sequence[str]) -> bytes:
@@ -67,7 +66,7 @@ def encode_classifier(network: SketchNetwork, classes: Sequence[str]) -> bytes:
 def load_classifier(path: Path) -> Trained:
     """`path` is a run's folder, or the file in it."""
     weights = read_weights(path / FILE if path.is_dir() else path, KIND)
-    config, classes = NetworkConfig(**weights.facts["network"]), weights.facts["classes"]
+    config, classes = ClassifierConfig(**weights.facts["network"]), weights.facts["classes"]
     families: dict[str, Any] = {"ResNet": (ResNet, ResNetConfig), "ViT": (ViT, ViTConfig)}
     family, architecture = families[weights.facts["family"]]
     shape = from_dict(architecture, weights.facts["architecture"])

@@ -4,21 +4,24 @@ One departure from the authors' code: there, an empty map comes out all ones. He
 """
 
 import functools
+import math
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
+from skimage import filters
 
 from cbnc_jax.sketch.contours import EdgeMap
 from cbnc_jax.sketch.geometry import centred, random_view
-from cbnc_jax.sketch.settings import RbteConfig
-from cbnc_jax.sketch.thresholds import threshold
+from cbnc_jax.sketch.settings import RbteConfig, Threshold
 
 Strokes = Bool[np.ndarray, "H W"]
 
 SMALLEST_COMPONENT = 11
 _TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
 _THRESHOLD_NOISE, _SPREAD_NOISE = 10.0, 0.2
+
+_BINS = 256
 
 
 def random_rbte(
@@ -84,3 +87,30 @@ def remove_specks(strokes: Strokes, smallest: int = SMALLEST_COMPONENT) -> Strok
     kept = np.zeros(strokes.shape, bool)
     kept.ravel()[places] = (sizes >= min(smallest, sizes.max())).take(owners)
     return kept
+
+
+def threshold(values: Float[np.ndarray, "*shape"], method: Threshold) -> float:
+    """Of a constant map, its value: nothing lies above it."""
+    if method == "mean":
+        return float(values.mean())
+    ordered = np.sort(values, axis=None)
+    if ordered[0] == ordered[-1]:
+        return float(ordered[0])
+    if method == "li":
+        return _li(ordered)
+    edges = np.linspace(ordered[0], ordered[-1], _BINS + 1, dtype=ordered.dtype)
+    counts = np.diff(np.searchsorted(ordered, edges[:-1]), append=len(ordered))
+    return float(getattr(filters, f"threshold_{method}")(hist=(counts, (edges[:-1] + edges[1:]) / 2)))
+
+
+def _li(ordered: Float[np.ndarray, " n"]) -> float:
+    """Li's minimum cross-entropy iteration. Running sums make each round two look-ups, not two passes."""
+    lowest = ordered[0]
+    above = ordered[np.searchsorted(ordered, lowest, "right") :] - lowest
+    sums, at_lowest = np.cumsum(above, dtype=np.float64), len(ordered) - len(above)
+    level, seen = sums[-1] / len(ordered), {0}
+    while (split := int(np.searchsorted(above, above.dtype.type(level), "right"))) not in seen:
+        seen.add(split)
+        back, fore = sums[split - 1] / (at_lowest + split), (sums[-1] - sums[split - 1]) / (len(above) - split)
+        level = (back - fore) / math.log(back / fore)
+    return float(level + lowest)

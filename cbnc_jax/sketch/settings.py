@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.settings import RESNET_18, Precision
-from cbnc_jax.settings import require_choice, require_range
+from cbnc_jax.settings import Settings, require_choice, within
 
 Detector = Literal["learned", "gradient", "regions", "lines", "hed", "bdcn", "forests"]
 Threshold = Literal["otsu", "yen", "li", "isodata", "mean"]
@@ -14,7 +14,7 @@ Style = Literal["thin", "ink"]
 
 
 @dataclasses.dataclass(frozen=True)
-class EdgeConfig:
+class EdgeConfig(Settings):
     """Edge detection.
 
     Args:
@@ -29,7 +29,7 @@ class EdgeConfig:
     """
 
     detectors: tuple[Detector, Detector, Detector] = ("regions", "learned", "gradient")
-    size: int = 352
+    size: int = within(352, 32, 2048)
     learned: str | None = None
     hed: str | None = None
     bdcn: str | None = None
@@ -37,7 +37,7 @@ class EdgeConfig:
     precision: Precision = "bfloat16"
 
     def __post_init__(self) -> None:
-        require_range(self, 32, 2048, "size")
+        super().__post_init__()
         if self.size % 16:
             raise UsageError(f"size is {self.size}; it must be a multiple of 16")
         for name in self.detectors:
@@ -47,28 +47,24 @@ class EdgeConfig:
 
 
 @dataclasses.dataclass(frozen=True)
-class GeometryConfig:
+class GeometryConfig(Settings):
     """The random view of a training sample.
 
     Args:
         pad: Pad to a square first.
-        rotation: The largest turn, in degrees.
+        rotation: The largest angle, in degrees.
         smallest_crop: The least share of the area that a crop keeps.
         mirror: Mirror half of the samples.
     """
 
     pad: bool = True
-    rotation: float = 5.0
-    smallest_crop: float = 0.8
+    rotation: float = within(5.0, 0, 180)
+    smallest_crop: float = within(0.8, 0.05, 1)
     mirror: bool = True
-
-    def __post_init__(self) -> None:
-        require_range(self, 0, 180, "rotation")
-        require_range(self, 0.05, 1, "smallest_crop")
 
 
 @dataclasses.dataclass(frozen=True)
-class RbteConfig:
+class RbteConfig(Settings):
     """Randomized binary thin edges. The defaults are the paper's.
 
     Args:
@@ -83,12 +79,13 @@ class RbteConfig:
     thresholds: tuple[Threshold | float, ...] = get_args(Threshold)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.channels or not set(self.channels) <= {0, 1, 2}:
             raise UsageError(f"channels is {list(self.channels)}; it must list some of 0, 1 and 2")
 
 
 @dataclasses.dataclass(frozen=True)
-class SampleConfig:
+class SampleConfig(Settings):
     """What the network is shown in training. The defaults are the paper's.
 
     Args:
@@ -101,12 +98,13 @@ class SampleConfig:
     rbte: RbteConfig = RbteConfig()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.inputs or not set(self.inputs) <= set(get_args(Input)):
             raise UsageError(f"inputs is {list(self.inputs)}; it must list some of {', '.join(get_args(Input))}")
 
 
 @dataclasses.dataclass(frozen=True)
-class NetworkConfig:
+class ClassifierConfig(Settings):
     """The classifier: a backbone with a new linear head.
 
     Args:
@@ -117,10 +115,6 @@ class NetworkConfig:
     """
 
     backbone: str = RESNET_18
-    size: int = 224
+    size: int = within(224, 32, 1024)
     style: Style = "thin"
     precision: Precision = "bfloat16"
-
-    def __post_init__(self) -> None:
-        require_range(self, 32, 1024, "size")
-        require_choice("style", self.style, get_args(Style))

@@ -1,19 +1,25 @@
-"""What the network is shown of a sketch: its strokes, one pixel wide, at one scale or three."""
+"""What the network is shown: of a sketch, its strokes at one scale or three; of a photo, a random sample."""
+
+from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from jaxtyping import Shaped, UInt8
 from skimage.morphology import skeletonize
 
+from cbnc_jax.io.images import read_small
+from cbnc_jax.io.masks import read_small_mask
 from cbnc_jax.io.pixels import fit_inside, resize
-from cbnc_jax.sketch.geometry import bounding_box, centred, on_canvas
+from cbnc_jax.sketch.geometry import bounding_box, centred, on_canvas, random_view
 from cbnc_jax.sketch.ink import Ink
-from cbnc_jax.sketch.rbte import Strokes, hysteresis, remove_specks
-from cbnc_jax.sketch.settings import NetworkConfig
-from cbnc_jax.sketch.thresholds import threshold
+from cbnc_jax.sketch.rbte import Strokes, hysteresis, random_rbte, remove_specks, threshold
+from cbnc_jax.sketch.settings import ClassifierConfig, Input, SampleConfig
 
 SCALES = (0.9, 0.65, 0.45)
 _FRAME = 3
+
+_OBJECT_SHARES = (0.6, 0.9)  # Of the side, for an object cropped as a sketch is.
 
 
 def single_view(ink: Ink, size: int) -> Strokes:
@@ -29,7 +35,7 @@ def scaled_views(ink: Ink, size: int) -> list[Strokes]:
     return [_thinned(on_canvas(fit_inside(drawing, int(scale * size)), size)) for scale in SCALES]
 
 
-def render(strokes: Shaped[np.ndarray, "H W"], config: NetworkConfig) -> UInt8[np.ndarray, "size size 3"]:
+def render(strokes: Shaped[np.ndarray, "H W"], config: ClassifierConfig) -> UInt8[np.ndarray, "size size 3"]:
     """Strokes from 0 to 1, of a sketch or of an rBTE, as the network's input."""
     grey = cv2.convertScaleAbs(strokes.astype(np.float32), alpha=255)
     if config.style == "ink":
@@ -42,3 +48,35 @@ def _thinned(ink: Ink) -> Strokes:
     # Capped, or strokes of nearly one tone could all lie below the high threshold, and vanish.
     level = min(threshold(values, "otsu"), values.max() / 2)
     return remove_specks(skeletonize(hysteresis(values, level)))
+
+
+class Example(NamedTuple):
+    """The files of one photo. The edge map is masked already."""
+
+    photo: Path
+    mask: Path | None
+    edges: Path
+    label: int
+
+
+def draw_sample(
+    example: Example, kind: Input, config: SampleConfig, network: ClassifierConfig, rng: np.random.Generator
+) -> UInt8[np.ndarray, "size size 3"]:
+    if kind == "rbte":
+        edges = read_small(example.edges, 2048)
+        if example.mask and config.crop_to_object:
+            edges = _framed(edges, rng)
+        return render(random_rbte(edges, network.size, config.rbte, rng), network)
+    pixels = read_small(example.photo, 2 * network.size)
+    if kind == "photo":
+        return random_view(pixels, network.size, config.rbte.geometry, rng)
+    # As its negative, since views are padded with black and a sketch's page is white.
+    negative = ~cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    if example.mask:
+        negative = _framed(negative * read_small_mask(example.mask, negative.shape), rng)
+    return cv2.cvtColor(~random_view(negative, network.size, config.rbte.geometry, rng), cv2.COLOR_GRAY2RGB)
+
+
+def _framed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    content = pixels[bounding_box(pixels)]
+    return on_canvas(content, round(max(content.shape[:2]) / rng.uniform(*_OBJECT_SHARES)))

@@ -1,1 +1,1 @@
-"""Output folders that survive a crash: fingerprints, atomic writes, a lock, a manifest, and resuming."""
+"""Output folders that lose nothing: a journal, a cache, locks and atomic writes."""

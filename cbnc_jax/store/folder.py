@@ -1,144 +1,185 @@
-"""An output folder that knows which files it wrote, and from what.
+"""An output folder, which keeps four rules for every command.
 
-Each unit of work has one small record, which lists its files with their digests. The record is written before the
-files, and deleted after them. So wherever a run stops, every file of ours is listed, and a file that is not listed,
-or that differs from its digest, is the user's and is left alone.
+1. A finished result is replaced only once its successor is in place, and deleted only when the user asks.
+2. A file that the user wrote or edited is never replaced.
+3. A run that is refused changes nothing: opening a folder only reads it, and `writing` comes after every check.
+4. A folder remembers its settings.
+
+A file's digest enters the journal before the file takes its place. So wherever a run stops, each file of ours has a
+digest that the journal lists, and any other file is the user's.
 """
 
 import contextlib
 import json
+import logging
 import os
+import shutil
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import filelock
 
-from cbnc_jax.errors import CbncError, UsageError
-from cbnc_jax.store.files import Content, file_digest, fingerprint, write_atomically, write_draft
+from cbnc_jax.errors import CbncError, UsageError, some_of
+from cbnc_jax.store import migration
+from cbnc_jax.store.files import Content, file_digest, write_atomically, write_temporary
+from cbnc_jax.store.journal import Journal, Record
+from cbnc_jax.store.manifest import FORMAT_VERSION, MANIFEST, PRIVATE, Kind, read_manifest
 
-FORMAT_VERSION = 1
-MANIFEST, PRIVATE = "manifest.json", ".cbnc"
+log = logging.getLogger(__name__)
 
-
-class ForeignFileError(CbncError):
-    """A file of the user's stands where an output belongs."""
-
-
-class Record(NamedTuple):
-    name: str
-    facts: dict[str, Any]
-    files: dict[str, str]
+Files = Mapping[str, Content | None]  # By path from the folder. `None` keeps a file as it is.
 
 
-def is_output_folder(folder: Path) -> bool:
-    return (folder / PRIVATE).is_dir()
+class Draft(NamedTuple):
+    """A result that is on disk, and not yet in its place: its record, and the temporary file of each new file."""
+
+    record: Record
+    temporaries: dict[str, Path]
+
+
+def remembered_settings(root: Path, kind: Kind) -> dict[str, Any]:
+    """Those of the last run, with its options beside them."""
+    manifest = read_manifest(root, kind)
+    if manifest.get("format_version") == 1:
+        return migration.old_settings(manifest)
+    return manifest | manifest.get("settings", {})
 
 
 class OutputFolder:
-    """Threads and processes may use it at once, each on records of its own."""
+    """Threads and processes may write at once, each its own results. `beside` is `../NAME`, a file of ours."""
 
-    def __init__(self, root: Path, kind: str) -> None:
-        self.root, self.kind = root, kind
-        self._private = root / PRIVATE
-        self._drafts = self._private / "drafts"
+    def __init__(self, root: Path, kind: Kind, process: int = 0, beside: str | None = None) -> None:
+        self.root, self.kind, self._process, self._beside = root, kind, process, beside
+        self._private, self._scratch = root / PRIVATE, root / PRIVATE / "drafts"
+        self._spared: list[str] = []
+        if process == 0:
+            self._require_idle()
+        self.manifest = read_manifest(root, kind)
+        self.journal = Journal(self._private, process, migration.old_records(root, kind))
+        self._as_read = self._state()
 
     @contextlib.contextmanager
-    def locked(self, process: int = 0) -> Iterator[None]:
-        """Process 0 enters first, once no process of an earlier run is left; the others follow it."""
-        self.read_manifest()  # A folder that is refused is left untouched.
+    def writing(self, manifest: Mapping[str, Any]) -> Iterator[None]:
+        """Takes the lock. Process 0 enters first and leaves last, and alone writes the manifest."""
         try:
-            self._drafts.mkdir(parents=True, exist_ok=True)
+            self._scratch.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"{self.root}: cannot be written ({error.strerror}); choose another folder") from error
-        with contextlib.ExitStack() as stack:
+        with self._lock(f"lock-{self._process}"):
+            if self._process == 0:
+                if self._state() != self._as_read:
+                    raise CbncError(f"{self.root}: another run has just written here; run the same command again")
+                self._clear_scratch()
+                self._save({**manifest, "complete": False})
             try:
-                stack.enter_context(filelock.FileLock(self._private / f"lock-{process}", timeout=0))
-                if process == 0:
-                    for other in self._private.glob("lock-[1-9]*"):
-                        with filelock.FileLock(other, timeout=0):
-                            pass
-                    for draft in self._drafts.iterdir():
-                        draft.unlink()
-            except filelock.Timeout as error:
-                raise CbncError(f"{self.root}: another run is writing here; wait, or choose another folder") from error
+                yield
+            except BaseException:
+                if self._process == 0 and len(self.journal.files()) == 1:
+                    self._clear_scratch()  # The disk may be full.
+                raise
+            if self._process == 0:
+                self._save({**manifest, "complete": True})
+        if self._spared:
+            log.info("Kept as you left them, in %s: %s", self.root, some_of(sorted(self._spared)))
+
+    def has(self, name: str, facts: Mapping[str, Any]) -> bool:
+        """Whether a finished result with these facts is there. A file that the user has edited counts as there."""
+        record = self.journal[name]
+        agrees = bool(record.files) and all(record.facts.get(fact) == value for fact, value in facts.items())
+        return agrees and not record.pending and not any(map(self.is_vacant, record.files))
+
+    def is_vacant(self, file: str) -> bool:
+        """A power cut can leave an empty file, which holds nothing to lose."""
+        try:
+            return not os.lstat(self._path(file)).st_size
+        except OSError:
+            return True
+
+    def edit(self, name: str, file: str) -> str | None:
+        """The file's digest, if the user wrote or edited it."""
+        if self.is_vacant(file):
+            return None
+        record, digest = self.journal[name], file_digest(self._path(file)) or "unreadable"
+        return None if record.files.get(file) == digest or [file, digest] in record.pending else digest
+
+    def require_replaceable(self, name: str, *files: str) -> None:
+        """For the files without which a run would be in vain."""
+        for file in files:
+            if self.edit(name, file):
+                raise UsageError(f"{self._path(file)}: was edited, or not written by cbnc; move it, or change --out")
+
+    def write(self, name: str, facts: Mapping[str, Any], files: Files) -> None:
+        """Replaces all that `name` stood for. With no facts and no files, that deletes it."""
+        self.commit(self.draft(name, facts, files))
+
+    def note(self, name: str, **facts: Any) -> None:
+        """Changes some facts, and no file."""
+        record = self.journal[name]
+        changed = {fact: value for fact, value in (record.facts | facts).items() if value is not None}
+        if changed != record.facts:
+            self.journal.append(record._replace(facts=changed))
+
+    def draft(self, name: str, facts: Mapping[str, Any], files: Files) -> Draft:
+        """Does all of a write that can fail for want of space, and changes no result."""
+        digests, temporaries = {file: d for file, d in self.journal[name].files.items() if file in files}, {}
+        for file, content in files.items():
+            if not (_is_inside(file) or file == self._beside):
+                raise UsageError(f"{self.root}: its journal names {file}, which lies outside it")
+            if content is not None:
+                self._path(file).parent.mkdir(parents=True, exist_ok=True)
+                temporaries[file], digests[file] = write_temporary(content, self._scratch)
+        return Draft(Record(name, dict(facts), digests), temporaries)
+
+    def commit(self, *drafts: Draft) -> None:
+        for record, temporaries in drafts:
+            before = self.journal[record.name]
+            coming = [[file, record.files[file]] for file in temporaries]
+            self.journal.append(before._replace(pending=[*before.pending, *coming]))
+            for file, temporary in temporaries.items():
+                if self.edit(record.name, file):
+                    self._spared.append(file)
+                else:
+                    temporary.replace(self._path(file))
+            for file in {*before.files, *(file for file, _ in before.pending)} - record.files.keys():
+                # A folder from someone else must not be able to name files outside itself for deletion.
+                if _is_inside(file) and not self.is_vacant(file) and not self.edit(record.name, file):
+                    (self.root / file).unlink()
+            self.journal.append(record)
+
+    def _path(self, file: str) -> Path:
+        """The file beside the folder may be there before the folder is."""
+        return self.root.parent / PurePath(file).name if file == self._beside else self.root / file
+
+    def _save(self, manifest: Mapping[str, Any]) -> None:
+        text = json.dumps({"kind": self.kind, **manifest, "format_version": FORMAT_VERSION}, indent=2) + "\n"
+        write_atomically(self.root / MANIFEST, text.encode(), self._scratch, durable=True)
+        self.journal.merge(self._scratch)
+        if (self.root / migration.RECORDS).exists():  # Moved first, so that it never stands half deleted.
+            (self.root / migration.RECORDS).replace(self._scratch / "records")
+        self._clear_scratch()
+
+    def _clear_scratch(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir(exist_ok=True)
+
+    def _state(self) -> list[Any]:
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in self.journal.files()]
+
+    def _require_idle(self) -> None:
+        for lock in self._private.glob("lock-*"):
+            with self._lock(lock.name):
+                pass
+
+    @contextlib.contextmanager
+    def _lock(self, name: str) -> Iterator[None]:
+        try:
+            held = filelock.FileLock(self._private / name).acquire(timeout=0)
+        except filelock.Timeout as error:
+            raise CbncError(f"{self.root}: another run is writing here; wait, or choose another folder") from error
+        with held:
             yield
 
-    def read_manifest(self) -> dict[str, Any]:
-        """Empty for a new folder."""
-        path = self.root / MANIFEST
-        if not path.exists():
-            return {}
-        try:
-            manifest = json.loads(path.read_bytes())
-            kind, version = manifest["kind"], manifest["format_version"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{path}: was not written by cbnc; move it, or choose another folder") from error
-        if kind != self.kind:
-            raise UsageError(f"{self.root}: holds {kind}, not {self.kind}; choose another folder")
-        if version != FORMAT_VERSION:
-            raise UsageError(f"{path}: has format version {version}, not {FORMAT_VERSION}; upgrade cbnc-jax")
-        return manifest
 
-    def write_manifest(self, facts: Mapping[str, Any]) -> None:
-        text = json.dumps({"kind": self.kind, "format_version": FORMAT_VERSION, **facts}, indent=2) + "\n"
-        draft, _ = write_draft(text.encode(), self._drafts)
-        # Other files are checked and redone after a power cut; this one must reach the disk.
-        with draft.open("r+b") as stream:
-            os.fsync(stream.fileno())
-        draft.replace(self.root / MANIFEST)
-
-    def read(self, name: str) -> Record | None:
-        return _read_record(self._record_path(name))
-
-    def records(self) -> Iterator[Record]:
-        return filter(None, map(_read_record, self._private.glob("records/*/*.json")))
-
-    def is_whole(self, record: Record) -> bool:
-        return all(file_digest(self.root / file) == digest for file, digest in record.files.items())
-
-    def write(self, name: str, facts: Mapping[str, Any], files: Mapping[str, Content]) -> None:
-        """Replaces all that `name` stood for."""
-        drafts: dict[str, tuple[Path, str]] = {}
-        try:
-            for file, content in files.items():
-                drafts[file] = write_draft(content, self._drafts)
-            self.remove(name)
-            for file, (_, digest) in drafts.items():
-                self.require_free(file, digest)
-            record = Record(name, dict(facts), {file: digest for file, (_, digest) in drafts.items()})
-            write_atomically(self._record_path(name), json.dumps(record._asdict()).encode(), self._drafts)
-            for file in files:
-                (self.root / file).parent.mkdir(parents=True, exist_ok=True)
-                drafts[file][0].replace(self.root / file)
-                del drafts[file]
-        finally:
-            for draft, _ in drafts.values():
-                draft.unlink(missing_ok=True)
-
-    def remove(self, name: str) -> None:
-        """Deletes a record, and those of its files that are still as they were written."""
-        if record := self.read(name):
-            for file, digest in record.files.items():
-                if file_digest(self.root / file) == digest:
-                    (self.root / file).unlink()
-            self._record_path(name).unlink()
-
-    def require_free(self, file: str, digest: str | None = None) -> None:
-        """Nothing is lost in replacing the same bytes, or the empty file that a power cut can leave."""
-        path = self.root / file
-        if os.path.lexists(path) and not (path.is_file() and (not path.stat().st_size or file_digest(path) == digest)):
-            raise ForeignFileError(f"{path}: was not written by cbnc, or has been changed since; move or delete it")
-
-    def _record_path(self, name: str) -> Path:
-        key = fingerprint(name)
-        return self._private / f"records/{key[:2]}/{key[2:32]}.json"
-
-
-def _read_record(path: Path) -> Record | None:
-    try:
-        record = Record(**json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):  # Never written, or cut short by a power cut: the work is redone.
-        return None
-    # A folder from someone else must not be able to name files outside itself for deletion.
-    return None if any(Path(file).is_absolute() or ".." in Path(file).parts for file in record.files) else record
+def _is_inside(file: str) -> bool:
+    return not PurePath(file).anchor and ".." not in PurePath(file).parts

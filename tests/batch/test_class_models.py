@@ -11,7 +11,7 @@ from tests.helpers import contents, iou, load, save
 
 @pytest.fixture
 def models(folder, tmp_path, fast):
-    assert fit_folder(folder, tmp_path / "models.safetensors", fast) == 0
+    assert fit_folder(folder, tmp_path / "models.safetensors", fast.pipeline) == 0
     return tmp_path / "models.safetensors"
 
 
@@ -52,5 +52,5 @@ def test_other_files_are_neither_read_nor_replaced(models, folder, fast):
     with pytest.raises(UsageError, match="format version 7"):
         load_class_models(models)
     with pytest.raises(UsageError, match="not a class model file"):
-        fit_folder(folder, folder / "a/0.png", fast)
+        fit_folder(folder, folder / "a/0.png", fast.pipeline)
     assert load(folder / "a/0.png").shape == (384, 384, 3)

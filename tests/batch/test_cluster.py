@@ -3,7 +3,7 @@ import socket
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.batch.cluster import Cluster
+from cbnc_jax.runtime.processes import Processes
 from tests.helpers import CBNC, FOUR_DEVICES, finish, iou, load, rows, start
 
 
@@ -16,7 +16,7 @@ def assert_same_masks(out, reference):
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=30), st.integers(1, 8))
 def test_shares_cover_every_photo_once_and_are_balanced(sizes, processes):
     groups = {str(g): [f"{g}/{i}" for i in range(size)] for g, size in enumerate(sizes)}
-    shares = [Cluster(process, processes).share(groups, 10) for process in range(processes)]
+    shares = [Processes(process, processes).share(groups, 10) for process in range(processes)]
     taken = [[path for paths in share.values() for path in paths] for share in shares]
     assert sorted(path for paths in taken for path in paths) == sorted(p for paths in groups.values() for p in paths)
     assert max(map(len, taken)) <= 1.25 * sum(sizes) / processes + 10
@@ -41,7 +41,7 @@ def test_two_processes_give_one_merged_result(segment, folder, out, tmp_path):
     segment()
     for process in start_two(folder, tmp_path / "two"):
         stdout, stderr = finish(process)
-        assert "3/3" in stderr
+        assert "Segmenting 3/3" in stderr
         assert stdout == ""
     assert_same_masks(tmp_path / "two", out)
 

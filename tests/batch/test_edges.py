@@ -43,12 +43,12 @@ def test_only_what_has_changed_is_redone(folder, out, tmp_path, scenes):
     save(masks / "a/1.png", np.zeros((20, 20), np.uint8))
     (out / "edges/a/2.png").unlink()
     (folder / "b/5.png").unlink()
-    assert edges(folder, out, "--masks", masks, *QUICK) == 0
+    assert edges(folder, out, "--prune") == 0
     assert {name for name in before if times(out).get(name) == before[name]} == {"3", "4"}
     assert [row["status"] for row in rows(out).values()] == ["ok", "absent", "ok", "ok", "ok"]
     assert "5" not in times(out)
 
-    assert edges(folder, out, *QUICK) == 0
+    assert edges(folder, out, "--masks", "null") == 0
     assert times(out)["3"] != before["3"]
 
 

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from cbnc_jax.batch.coco import run_lengths
-from cbnc_jax.batch.settings import Export
+from cbnc_jax.exports import Export
+from cbnc_jax.exports.datasets import run_lengths
 from cbnc_jax.io.pixels import resize
 from tests.helpers import load, rows, save
 

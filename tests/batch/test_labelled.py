@@ -1,7 +1,7 @@
 import pytest
 
-from cbnc_jax.batch.labelled import collect_labelled
 from cbnc_jax.errors import UsageError
+from cbnc_jax.io.labelled import collect_labelled
 
 GROUPS = {"bear": ["maps/b/one two.png"], "café": ["maps/c/1.png", "maps/c/2.jpg"]}
 LIST = "maps/c/1.png café\nmaps/b/one two.png bear\nmaps/c/2.jpg café\n"

@@ -11,13 +11,10 @@ import pytest
 from cbnc_jax import Cosegmenter, load_config
 from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.store.folder import OutputFolder
-from tests.helpers import CBNC, contents, finish, rows, save, start
+from cbnc_jax.store.manifest import Kind
+from tests.helpers import CBNC, contents, finish, save, start, visible
 
 GROUP_A = {"a/0.png", "a/1.png", "a/2.png"}
-
-
-def visible(out):
-    return {name: content for name, content in contents(out).items() if not name.startswith(".cbnc")}
 
 
 def test_nothing_is_redone_even_if_the_photos_move(segment, folder, tmp_path):
@@ -33,13 +30,12 @@ def test_a_changed_photo_redoes_its_group_though_size_and_date_are_kept(segment,
     assert segment() == GROUP_A | {"a/x.png"}
 
 
-def test_changed_membership_leaves_what_a_fresh_run_would(segment, folder, out, photos, tmp_path):
-    segment(exports=frozenset({"soft"}))
+def test_pruning_leaves_what_a_fresh_run_would(segment, folder, out, photos, tmp_path):
+    segment(exports=frozenset({"soft", "coco"}))
     (folder / "a/1.png").unlink()
-    (folder / "a/2.png").write_bytes(b"damaged")
-    save(folder / "a/0.jpg", photos[1])
-    assert segment() == {"a/0.jpg.png", "a/0.png.png"}
-    segment(out=tmp_path / "fresh", exports=frozenset({"soft"}))
+    save(folder / "a/new.jpg", photos[1])
+    assert segment(prune=True) == {"a/0.png", "a/2.png", "a/new.png"}
+    segment(out=tmp_path / "fresh", exports=frozenset({"soft", "coco"}))
     assert visible(out) == visible(tmp_path / "fresh")
 
 
@@ -62,29 +58,13 @@ def test_a_deleted_or_emptied_output_is_redone_alike(segment, out):
     assert visible(out) == before
 
 
-def test_the_users_files_are_never_replaced_or_deleted(segment, folder, out, photos):
-    theirs = [save(out / "masks/a/0.png", photos[0]), save(out / "masks/a/unrelated.png", photos[0])]
-    segment()
-    theirs += [save(out / "masks/a/1.png", photos[0]), save(out / "masks/b/3.png", photos[0])]
-    content = theirs[0].read_bytes()
-    (folder / "b/3.png").unlink()
-    segment()
-    assert [path.read_bytes() for path in theirs] == [content] * 4
-    assert [path for path, row in rows(out).items() if "not written by cbnc" in row.get("error", "")] == [
-        "a/0.png",
-        "a/1.png",
-    ]
-    theirs[0].unlink()
-    assert segment() == {"a/0.png"}
-
-
 @pytest.mark.parametrize("name", ["manifest.json", "results.jsonl", "report.html", "coco.json"])
 def test_a_foreign_summary_is_refused_before_any_work(segment, out, name):
     out.mkdir()
     (out / name).write_text("[1]")
     with pytest.raises(CbncError, match="not written by cbnc"):
         segment(exports=frozenset({"coco"}))
-    assert visible(out) == {name: b"[1]"}
+    assert contents(out) == {name: b"[1]"}
 
 
 def test_other_photos_do_not_clear_a_finished_folder(segment, folder, out):
@@ -105,14 +85,14 @@ def test_a_newer_format_is_refused(segment, out):
 
 @pytest.mark.parametrize("holder", [0, 3])
 def test_a_second_run_is_turned_away(segment, out, holder):
-    with OutputFolder(out, "masks").locked(holder), pytest.raises(CbncError, match="another run"):
+    with OutputFolder(out, Kind.MASKS, holder).writing({"sample": None}), pytest.raises(CbncError, match="another run"):
         segment()
 
 
 def test_a_disk_that_fills_at_any_point_is_resumed(segment, out, tmp_path, monkeypatch):
     segment(out=tmp_path / "unbroken")
     replace = Path.replace
-    for allowed in (0, 1, 2, 3, 11, 19, 21, 22):
+    for allowed in (0, 1, 2, 3, 9, 14, 15, 16, 17):
         shutil.rmtree(out, ignore_errors=True)
         budget = iter(range(allowed))
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cbnc_jax.batch.collection import Collection, output_stems
 from cbnc_jax.errors import UsageError
+from cbnc_jax.io.collection import output_stems
 from cbnc_jax.io.pixels import resize
 from tests.helpers import contents, iou, load, rows, save
 
@@ -22,7 +22,7 @@ def test_the_tree_is_mirrored_with_the_masks_of_the_python_interface(segment, ou
         assert (row["status"], row["presence"]) == ("ok", pytest.approx(result.presence, abs=1e-4))
         np.testing.assert_array_equal(load(out / row["mask"]), result.mask * 255)
     manifest = json.loads((out / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["complete"], manifest["settings"]["preset"]) == (1, True, "fast")
+    assert (manifest["format_version"], manifest["complete"], manifest["settings"]["preset"]) == (2, True, "fast")
     assert [len(digest) for digest in manifest["weights"].values()] == [64]
 
 
@@ -62,7 +62,7 @@ NAMES = st.builds("".join, st.tuples(st.sampled_from("aA"), *[st.sampled_from(["
 
 @given(st.sets(NAMES.map(lambda name: name + ".png") | NAMES.map(lambda name: name + ".jpg"), min_size=1))
 def test_no_two_photos_share_an_output_name(names):
-    stems = output_stems(Collection(None, {".": list(names)}))
+    stems = output_stems(names)
     assert len(set(stems.values())) == len(names)
     assert all(stem in (path, posixpath.splitext(path)[0]) for path, stem in stems.items())
 

@@ -6,7 +6,7 @@ from tests.helpers import finish, iou, load, rows, start
 SCRIPT = """
 import pathlib, sys
 import tensorflow_datasets as tfds
-from cbnc_jax.batch.labelled import collect_labelled
+from cbnc_jax.io.labelled import collect_labelled
 from cbnc_jax.cli import main
 
 class TinyCups(tfds.core.GeneratorBasedBuilder):

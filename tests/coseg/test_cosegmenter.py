@@ -9,11 +9,12 @@ from PIL import Image
 from skimage import data
 
 from cbnc_jax import Cosegmenter, HostRefiner, load_config
-from cbnc_jax.coseg.executor import Entry, Group
+from cbnc_jax.coseg.pipeline import Group, Member
 from cbnc_jax.errors import ImageError, UsageError
-from cbnc_jax.io.folders import sample_first
+from cbnc_jax.io.collection import sample_first
 from cbnc_jax.io.pixels import resize
-from tests.helpers import iou, save
+from cbnc_jax.runtime.runner import stream, usable_cores
+from tests.helpers import exported, iou, save
 
 BLANK = np.full((90, 120, 3), 200, np.uint8)
 
@@ -29,7 +30,7 @@ def red_squares(count):
     return list(images)
 
 
-@pytest.mark.parametrize("preset", ["fast", "default"])
+@pytest.mark.parametrize("preset", ["fast", "default", "best"])
 @pytest.mark.parametrize("size", [3, 6])
 def test_the_shared_object_comes_out_and_the_distractor_does_not(request, scenes, photos, preset, size):
     for scene, result in zip(scenes[-size:], request.getfixturevalue(preset)(photos[-size:]), strict=True):
@@ -50,20 +51,20 @@ def test_streaming_with_a_fitted_model_equals_one_call_and_reads_little_ahead(fa
     endless = (photo for photo, _ in zip(itertools.cycle(photos), pulled, strict=False))
     for whole, streamed in zip(fast(photos), fast.stream(endless, fast.fit(photos)), strict=False):
         np.testing.assert_array_equal(whole.mask, streamed.mask)
-    assert next(pulled) < 50 + 8 * fast.executor._ahead
+    assert next(pulled) < 50 + 16 * usable_cores()
 
 
-def test_a_stranger_and_a_blank_wall_are_absent(default, scenes, photos):
-    *own, stranger, blank = default([*photos, data.astronaut(), BLANK])
-    assert [result.status for result in (*own, stranger, blank)] == ["ok"] * 6 + ["absent"] * 2
+def test_an_outlier_and_a_blank_wall_are_absent(default, scenes, photos):
+    *own, outlier, blank = default([*photos, data.astronaut(), BLANK])
+    assert [result.status for result in (*own, outlier, blank)] == ["ok"] * 6 + ["absent"] * 2
     assert blank.mask.shape == (90, 120)
-    assert not blank.mask.any() and not stranger.mask.any()
+    assert not blank.mask.any() and not outlier.mask.any()
     assert min(iou(result.mask, scene.cup) for result, scene in zip(own, scenes, strict=True)) > 0.85
 
 
 def test_the_papers_method_calls_nothing_absent(paper, photos):
-    *_, stranger, blank = paper([*photos[:3], data.astronaut(), BLANK])
-    assert (stranger.status, blank.status) == ("ok", "ok")
+    *_, outlier, blank = paper([*photos[:3], data.astronaut(), BLANK])
+    assert (outlier.status, blank.status) == ("ok", "ok")
     assert not blank.mask.any()
 
 
@@ -141,10 +142,11 @@ def test_groups_of_2_17_and_90_share_their_compiled_programs(preset):
 
 def test_small_groups_are_packed_into_full_batches_and_keep_their_masks(fast, photos, monkeypatch):
     packed, sizes = Cosegmenter(load_config("fast", {"batch_size": 3})), []
-    describe = packed.stages.describe
-    monkeypatch.setattr(packed.stages, "describe", lambda batch: sizes.append(len(batch)) or describe(batch))
+    describe = packed.pipeline.describe
+    monkeypatch.setattr(packed.pipeline, "describe", lambda batch: sizes.append(len(batch)) or describe(batch))
     pairs = [photos[i : i + 2] for i in (0, 2, 4)]
-    outcomes = list(packed.executor.segment(Group(list(map(Entry, pair)), sample=2) for pair in pairs))
+    members = [Member(group, photo) for pair in pairs for group in [Group(sample=2)] for photo in pair]
+    outcomes = list(stream(members, *packed.pipeline.segmenting()))
     assert sizes == [3, 3]
     for outcome, alone in zip(outcomes, itertools.chain(*map(fast, pairs)), strict=True):
         assert iou(outcome.result.mask, alone.mask) > 0.99
@@ -190,15 +192,12 @@ def test_features_that_are_not_finite_fail_loudly(photos):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_device_stages_lower_for_tpu_and_cuda(request, preset, photos):
-    from cbnc_jax.io.images import read_photo
-
-    stages = request.getfixturevalue(preset).stages
-    inputs, image = stages.prepare(read_photo(photos[0]))
-    (seen,) = stages.describe([(inputs, image)])
-    row = (stages.fit([seen]), seen.for_class.features, seen.for_graph.features, image)
+    cosegmenter = request.getfixturevalue(preset)
+    pipeline, inputs = cosegmenter.pipeline, cosegmenter.pipeline.extractor.prepare(photos[0])
+    member = pipeline.read(Member(Group(cosegmenter.fit(photos[:1])), photos[0], cosegmenter.describe(photos[:1])[0]))
     for platform in ("tpu", "cuda"):
-        networks = stages.extractor.program.export(inputs, platform).mlir_module()
-        cut = stages.segmenter.export(row, platform).mlir_module()
+        networks = exported(pipeline.extractor.program, inputs, platform).mlir_module()
+        cut = exported(pipeline.segmenter, pipeline.segmenter_input(member), platform).mlir_module()
         assert "stablehlo.while" not in networks  # The loop over heads is for CPUs alone.
         assert "HIGHEST" in cut
         assert "callback" not in cut

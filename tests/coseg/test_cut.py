@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from skimage import data
 
 from cbnc_jax import PRESETS, CutConfig, biased_cut, coarse_mask, normalized_cut
-from cbnc_jax.io.images import read_photo
 from tests.helpers import iou
 
 cut = jax.jit(biased_cut, static_argnums=2)
@@ -32,8 +31,7 @@ def dense_spectrum(features):
 @pytest.fixture(scope="module")
 def real_graphs(paper, photos):
     """DINO keys of real photos, with seeds in a blob at the centre."""
-    prepared = [paper.stages.prepare(read_photo(p)) for p in (*photos[:2], data.astronaut(), data.rocket())]
-    keys = [paper.stages.describe([inputs])[0].for_graph.features for inputs in prepared]
+    keys = [seen.for_graph.features for seen in paper.describe([*photos[:2], data.astronaut(), data.rocket()])]
     seeds = np.zeros((32, 32), np.float32)
     seeds[8:16, 10:18] = 1 / 64
     return jnp.asarray(np.stack(keys), jnp.float32), jnp.asarray(seeds)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cbnc_jax import RelevanceConfig, class_relevance, fit_class_model, presence, seed_weights
-from cbnc_jax.coseg.fitting import Batch, fit_batches
+from cbnc_jax.coseg.fitting import FeatureBatch, fit_batches
 
 METHODS = [RelevanceConfig("principal"), RelevanceConfig("recurring")]
 OBJECT = np.pad(np.ones((4, 4), bool), 3)
@@ -37,7 +37,7 @@ def test_padding_and_batching_change_no_statistic(config):
     padded = jnp.concatenate([features, jnp.full_like(features[:2], jnp.nan)])
     valid = jnp.arange(8) < 6
     expected = fit_class_model(features, config=config)
-    batches = [Batch(padded[i : i + 2], valid[i : i + 2]) for i in range(0, 8, 2)]
+    batches = [FeatureBatch(padded[i : i + 2], valid[i : i + 2]) for i in range(0, 8, 2)]
     for model in (fit_class_model(padded, valid, config), fit_batches(batches, config)):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), model, expected)
 
@@ -56,10 +56,10 @@ def test_constant_features_have_no_relevance(config):
     assert not np.any(class_relevance(fit_class_model(features, config=config), features[0]))
 
 
-def test_a_stranger_has_low_presence_and_little_say():
-    own, stranger = group(3), group(4, images=2)
-    model = fit_class_model(jnp.concatenate([own, stranger]), config=METHODS[1])
-    assert presence(model, own[0]) > 0.9 > 0.45 > presence(model, stranger[0])
+def test_an_outlier_has_low_presence_and_little_weight():
+    own, outlier = group(3), group(4, images=2)
+    model = fit_class_model(jnp.concatenate([own, outlier]), config=METHODS[1])
+    assert presence(model, own[0]) > 0.9 > 0.45 > presence(model, outlier[0])
     assert model.prototype @ fit_class_model(own, config=METHODS[1]).prototype > 0.99
 
 

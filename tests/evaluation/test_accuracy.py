@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.evaluation.accuracy import accuracy, most_confused
+from cbnc_jax.evaluation.ranking import accuracy, most_confused
 
 
 @given(st.integers(0, 999), st.booleans())

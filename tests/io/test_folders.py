@@ -1,7 +1,7 @@
 import pytest
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.io.folders import list_images
+from cbnc_jax.io.collection import list_images
 
 
 def test_only_photos_are_listed_and_link_loops_end(tmp_path):

@@ -8,7 +8,7 @@ import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.linalg import lanczos, power_iteration
+from cbnc_jax.linalg.eigen import lanczos, power_iteration
 
 SIZE = 120
 SEEDS = st.integers(0, 2**16)

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.linalg import merge_moments, weighted_moments
+from cbnc_jax.linalg.moments import merge_moments, weighted_moments
 
 
 @given(st.integers(0, 2**16), st.floats(0, 1000))

@@ -9,11 +9,14 @@ from torch import nn
 from torch.nn import functional
 
 from cbnc_jax.errors import CbncError
+from cbnc_jax.io.images import Photo
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.models.adain import load_adain
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
-from cbnc_jax.segswap.restyle import adain_restyle
-from cbnc_jax.sketch.detectors import EdgeDetector
+from cbnc_jax.runtime.programs import local_devices
+from cbnc_jax.runtime.runner import stream
+from cbnc_jax.segswap.synthesis.restyle import adain_restyle
+from cbnc_jax.sketch.detectors import detector_stages
 from cbnc_jax.sketch.settings import EdgeConfig
 from tests.helpers import assert_close
 from tests.models.oracles import channels_first, channels_last, conv, random_conv
@@ -50,7 +53,7 @@ def test_hed(tmp_path):
     assert_close(run(load_hed(file), IMAGES), hed(weights, IMAGES))
 
     config = EdgeConfig(("gradient", "hed", "lines"), 48, hed=str(file), precision="float32")
-    (edges,) = EdgeDetector(config, jax.devices())([PIXELS])
+    ((_, edges),) = stream([Photo(PIXELS, PIXELS.shape[:2])], *detector_stages(config, local_devices()))
     np.testing.assert_allclose(edges[..., 1], 255 * hed(weights, PIXELS[None] / 255)[0].sigmoid(), atol=0.6)
     with pytest.raises(CbncError, match=r"surplus moduleCombine.*missing fuse"):
         load_bdcn(file)

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from cbnc_jax.batch.segment import Job, segment_folder
+from cbnc_jax.batch.segment import segment_folder
 from cbnc_jax.report.gallery import CARDS_A_PAGE, Card, Section, gallery
+from cbnc_jax.runtime.folder_run import Destination
 from tests.helpers import rows, save
 
 HOSTILE = "<img src=x onerror=\"document.title='pwned'\"> & 50%#?.png"
@@ -33,7 +34,7 @@ def test_a_browser_shows_every_picture_in_order_and_names_as_text(folder, tmp_pa
     save(folder / "a" / HOSTILE, photos[4])
     save(folder / "b/blank.png", 0 * photos[0])
     (folder / "b/bad.jpg").touch()
-    segment_folder(Job(folder, tmp_path / "out"), fast)
+    segment_folder(folder, Destination(tmp_path / "out"), fast.pipeline)
     dom = rendered(tmp_path / "out/report.html", tmp_path / "profile")
     assert f'data-loaded="{",".join(["480"] * 8)}"' in dom
     assert "<title>photos</title>" in dom

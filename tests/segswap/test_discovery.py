@@ -8,17 +8,17 @@ from skimage import data
 
 from cbnc_jax.cli import main
 from cbnc_jax.io.pixels import resize
-from cbnc_jax.segswap.clusters import find_clusters, leading_eigenvectors
-from cbnc_jax.segswap.fields import Flow, cell_centres
-from cbnc_jax.segswap.graph import correspondence_graph
+from cbnc_jax.segswap.discovery.clusters import find_clusters, leading_eigenvectors
+from cbnc_jax.segswap.discovery.graph import correspondence_graph
+from cbnc_jax.segswap.fields import Flow, patch_centres
 from cbnc_jax.segswap.settings import DiscoveryConfig
 from tests.helpers import iou, load, save
 
-CENTRES = cell_centres(16, 16)
+CENTRES = patch_centres(16, 16)
 
 
 def shared(corners, side=5):
-    """The flows between images that hold one square of cells at these corners."""
+    """The flows between images that hold one square of patches at these corners."""
     flows = {}
     for (i, (y, x)), (j, (v, u)) in itertools.permutations(corners.items(), 2):
         mask = np.zeros((16, 16), np.float32)

@@ -11,12 +11,12 @@ from cbnc_jax import Matcher
 from cbnc_jax.cli import main
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.refine.bilateral import bilateral_solve
-from cbnc_jax.segswap.fields import cell_centres
-from cbnc_jax.segswap.geometric import geometric_match
-from cbnc_jax.segswap.lost import lost_mask
+from cbnc_jax.segswap.fields import patch_centres
+from cbnc_jax.segswap.matching.geometric import geometric_match
 from cbnc_jax.segswap.settings import GeometricConfig
-from cbnc_jax.segswap.warps import affine, random_thin_plate
-from tests.helpers import iou, load, rows, save
+from cbnc_jax.segswap.synthesis.lost import lost_mask
+from cbnc_jax.segswap.synthesis.pasting import affine, random_thin_plate
+from tests.helpers import exported, iou, load, rows, save
 
 
 def test_two_parts_that_move_apart_are_both_followed():
@@ -25,7 +25,7 @@ def test_two_parts_that_move_apart_are_both_followed():
     b[14:23, 13:22], b[1:10, 2:11] = a[1:10, 1:10], a[14:23, 14:23]
     a, b = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (a, b))
     forth, back = jax.jit(geometric_match, static_argnums=2)(a, b, GeometricConfig())
-    moves = (forth.field - cell_centres(24, 24)) * 24
+    moves = (forth.field - patch_centres(24, 24)) * 24
     np.testing.assert_allclose(moves[2:9, 2:9], np.full((7, 7, 2), (12, 13)), atol=0.7)
     np.testing.assert_allclose(moves[15:22, 15:22], np.full((7, 7, 2), (-12, -13)), atol=0.7)
     assert min(forth.mask[2:9, 2:9].min(), back.mask[2:9, 3:10].min()) > 0.5
@@ -36,7 +36,7 @@ def test_two_parts_that_move_apart_are_both_followed():
 def test_a_bent_image_is_followed(matcher, seed):
     warp = affine(cv2.getRotationMatrix2D((0.5, 0.5), 12, 0.85)).then(random_thin_plate(np.random.default_rng(seed)))
     match = matcher(data.astronaut(), warp.move(data.astronaut()) // 2)
-    errors = 480 * np.linalg.norm(match.forth.field - warp.forth(cell_centres(32, 32)), axis=-1)
+    errors = 480 * np.linalg.norm(match.forth.field - warp.forth(patch_centres(32, 32)), axis=-1)
     assert np.mean(errors < 16) > 0.85
     assert match.masks[0].mean() > 0.85
 
@@ -56,7 +56,7 @@ def test_the_default_masks_hold_the_shared_cup_and_no_stray_match(matcher, scene
     for mask, cup, points in zip(match.masks, cups, match.points.swapaxes(0, 1), strict=True):
         assert iou(mask, cup) > 0.75
         assert ndimage.label(mask)[1] == 1
-        assert ndimage.distance_transform_edt(~cup)[tuple(points.T[::-1].astype(int))].max() < 36  # Three cells.
+        assert ndimage.distance_transform_edt(~cup)[tuple(points.T[::-1].astype(int))].max() < 36  # Three patches.
 
 
 def test_the_shipped_transformer_masks_the_shared_cup(scenes):
@@ -109,6 +109,6 @@ def test_lost_runs_alone(tmp_path, scenes):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_matching_lowers_for_an_accelerator(matcher, platform):
-    cells = np.zeros((32, 32, 384), "bfloat16")
-    exported = matcher.program.export((cells, cells, np.ones((32, 32), np.float32)), platform)
-    assert [aval.shape for aval in exported.out_avals[:2]] == [(1, 32, 32), (1, 32, 32, 2)]
+    patches = np.zeros((32, 32, 384), "bfloat16")
+    lowered = exported(matcher.program, (patches, patches, np.ones((32, 32), np.float32)), platform)
+    assert [aval.shape for aval in lowered.out_avals[:2]] == [(1, 32, 32), (1, 32, 32, 2)]

@@ -11,15 +11,14 @@ from flax import nnx
 from scipy import ndimage
 from torch.nn import functional
 
-from cbnc_jax.models.porting import port
+from cbnc_jax.models.porting import port, read_tensors
 from cbnc_jax.models.resnet_weights import load_resnet
-from cbnc_jax.models.tensor_files import read_tensors
-from cbnc_jax.segswap.checkpoints import OFFICIAL, load_matcher
-from cbnc_jax.segswap.fields import Flow, cell_centres, sample
-from cbnc_jax.segswap.ncnet import SparseNcNet
-from cbnc_jax.segswap.score import pair_score, query_weight
+from cbnc_jax.segswap.fields import Flow, patch_centres, sample
+from cbnc_jax.segswap.matching.checkpoints import OFFICIAL, load_matcher
+from cbnc_jax.segswap.matching.matcher import pair_score, query_weight
+from cbnc_jax.segswap.matching.ncnet import SparseNcNet
+from cbnc_jax.segswap.matching.transformer import CrossImageTransformer
 from cbnc_jax.segswap.settings import NetworkConfig, ScoreConfig
-from cbnc_jax.segswap.transformer import CrossImageTransformer
 from tests.helpers import assert_close
 from tests.models import oracles
 
@@ -112,16 +111,16 @@ def test_sampling_agrees_with_pytorch():
 
 
 @pytest.mark.parametrize(("masks", "cosine"), [(True, True), (False, True), (True, False)])
-def test_the_score_counts_each_target_cell_once(masks, cosine):
+def test_the_score_counts_each_target_patch_once(masks, cosine):
     query, target, weight = features(6, 6, 3), features(3, 4, 3), RNG.random((6, 6), np.float32)
     forth, back = (Flow(RNG.random(s, np.float32), RNG.random((*s, 2), np.float32)) for s in ((6, 6), (3, 4)))
     moved, best = np.asarray(sample(back.mask, forth.field)), {}
-    for cell in np.ndindex(6, 6):
-        column, row = np.floor(forth.field[cell] * (4, 3)).astype(int)
+    for patch in np.ndindex(6, 6):
+        column, row = np.floor(forth.field[patch] * (4, 3)).astype(int)
         term = (
-            weight[cell]
-            * (forth.mask[cell] * moved[cell] if masks else 1)
-            * (query[cell] @ target[row, column] if cosine else 1)
+            weight[patch]
+            * (forth.mask[patch] * moved[patch] if masks else 1)
+            * (query[patch] @ target[row, column] if cosine else 1)
         )
         best[row, column] = max(term, best.get((row, column), 0))
     score = pair_score(jnp.asarray(query), jnp.asarray(target), forth, back, weight, ScoreConfig(masks, cosine))
@@ -129,6 +128,6 @@ def test_the_score_counts_each_target_cell_once(masks, cosine):
 
 
 def test_a_query_that_finds_itself_keeps_its_region():
-    itself, region = Flow(jnp.ones((4, 4)), cell_centres(4, 4)), np.eye(4, dtype=np.float32)
+    itself, region = Flow(jnp.ones((4, 4)), patch_centres(4, 4)), np.eye(4, dtype=np.float32)
     np.testing.assert_allclose(query_weight(itself, itself, region), region, atol=1e-6)
     assert not query_weight(itself, itself._replace(mask=jnp.zeros((4, 4))), region).any()

@@ -8,13 +8,12 @@ from skimage import data
 
 from cbnc_jax.cli import main
 from cbnc_jax.errors import UsageError
-from cbnc_jax.evaluation.details import Detail, score_details
-from cbnc_jax.evaluation.overlap import box_iou
-from cbnc_jax.evaluation.places import read_positions, score_places
+from cbnc_jax.evaluation.metrics import box_iou
 from cbnc_jax.evaluation.ranking import average_precision
+from cbnc_jax.evaluation.searches import Detail, read_positions, score_details, score_places
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.io.shortlists import read_shortlists
-from cbnc_jax.segswap.retrieval import Hit, nearest
+from cbnc_jax.segswap.retrieval.queries import Hit, nearest
 from tests.helpers import save
 
 PLACES = {"cat": data.chelsea(), "cup": data.coffee(), "pilot": data.astronaut(), "rocket": data.rocket()}

@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import data
 
-from cbnc_jax.batch.annotations import from_coco
 from cbnc_jax.io.pixels import resize
-from cbnc_jax.segswap.fields import cell_centres
-from cbnc_jax.segswap.restyle import repaint
-from cbnc_jax.segswap.synthesis import Source, paste, prepare_source
-from cbnc_jax.segswap.warps import random_thin_plate
+from cbnc_jax.segswap.fields import patch_centres
+from cbnc_jax.segswap.synthesis.pasting import Source, paste, prepare_source, random_thin_plate
+from cbnc_jax.segswap.synthesis.restyle import repaint
+from cbnc_jax.segswap.synthesis.segments import from_coco
 from tests.helpers import iou
 
-SIDE, CELLS = 240, 30
+SIDE, PATCHES = 240, 30
 seeds = st.integers(0, 2**32 - 1)
 Y, X = np.indices((SIDE, SIDE))
 SEGMENTS = [np.hypot(Y - 70, X - 80) < 55, (abs(Y - 190) < 35) & (abs(X - 170) < 50)]
@@ -33,9 +32,9 @@ def read(image, points):
 
 @given(seeds, st.integers(1, 2), st.booleans())
 def test_the_truth_says_where_every_pixel_went(seed, objects, bend):
-    pasted = paste(Source(RULER, SEGMENTS[:objects]), 0 * RULER, CELLS, np.random.default_rng(seed), False, bend)
+    pasted = paste(Source(RULER, SEGMENTS[:objects]), 0 * RULER, PATCHES, np.random.default_rng(seed), False, bend)
     assume(pasted)
-    centres = cell_centres(CELLS, CELLS)
+    centres = patch_centres(PATCHES, PATCHES)
     for flow, in_target, in_source in [
         (pasted.source, pasted.source.field, centres),
         (pasted.target, centres, pasted.target.field),
@@ -44,14 +43,14 @@ def test_the_truth_says_where_every_pixel_went(seed, objects, bend):
         inside = (flow.mask > 0.99) & (seen[..., 2] > 254.9)
         assert inside.sum() > 0.6 * np.sum(flow.mask > 0.99) > 0
         np.testing.assert_allclose(seen[inside][:, :2], (in_source * SIDE - 0.5)[inside], atol=1.3)
-    np.testing.assert_allclose(pasted.target.mask, resize(pasted.pixels[..., 2] / 255, (CELLS, CELLS)), atol=0.25)
-    assert iou(pasted.source.mask > 0.5, resize(np.any(SEGMENTS[:objects], 0) * 1.0, (CELLS, CELLS)) > 0.5) > 0.85
+    np.testing.assert_allclose(pasted.target.mask, resize(pasted.pixels[..., 2] / 255, (PATCHES, PATCHES)), atol=0.25)
+    assert iou(pasted.source.mask > 0.5, resize(np.any(SEGMENTS[:objects], 0) * 1.0, (PATCHES, PATCHES)) > 0.5) > 0.85
 
 
-def test_segments_turn_both_ways():
+def test_segments_rotate_both_ways():
     angles = []
     for seed in range(30):
-        if pasted := paste(Source(RULER, SEGMENTS[:1]), RULER, CELLS, np.random.default_rng(seed), poisson=False):
+        if pasted := paste(Source(RULER, SEGMENTS[:1]), RULER, PATCHES, np.random.default_rng(seed), poisson=False):
             dx, dy = pasted.source.field[8, 12] - pasted.source.field[8, 8]
             angles.append(np.degrees(np.arctan2(dy, dx)))
     assert -15 <= min(angles) < -8
@@ -62,7 +61,7 @@ def test_segments_turn_both_ways():
 def test_poisson_blending_keeps_the_gradients_in_place_and_takes_the_backgrounds_level(seed):
     source, background = Source(resize(data.astronaut(), (SIDE, SIDE)) // 3, SEGMENTS), np.full_like(RULER, 150)
     plain, blended = (
-        paste(source, background, CELLS, np.random.default_rng(seed), poisson) for poisson in (False, True)
+        paste(source, background, PATCHES, np.random.default_rng(seed), poisson) for poisson in (False, True)
     )
     inside = ndimage.binary_erosion(plain.pixels[..., 0] != 150, iterations=5)
     bends = (cv2.Laplacian(p.pixels[..., 0], cv2.CV_32F)[inside] for p in (plain, blended))
@@ -72,7 +71,7 @@ def test_poisson_blending_keeps_the_gradients_in_place_and_takes_the_backgrounds
 
 @given(seeds)
 def test_a_thin_plate_warp_has_its_inverse(seed):
-    warp, points = random_thin_plate(np.random.default_rng(seed)), cell_centres(20, 20)
+    warp, points = random_thin_plate(np.random.default_rng(seed)), patch_centres(20, 20)
     assert np.abs(warp.forth(points) - points).max() > 0.01
     np.testing.assert_allclose(warp.back(warp.forth(points)), points, atol=2e-3)
 

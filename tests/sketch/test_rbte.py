@@ -11,9 +11,8 @@ from cbnc_jax.io.pixels import resize
 from cbnc_jax.sketch import contours
 from cbnc_jax.sketch.detectors import mask_edges
 from cbnc_jax.sketch.geometry import random_box, random_view
-from cbnc_jax.sketch.rbte import fixed_rbte, hysteresis, random_rbte, remove_specks, suppress_non_maxima
+from cbnc_jax.sketch.rbte import fixed_rbte, hysteresis, random_rbte, remove_specks, suppress_non_maxima, threshold
 from cbnc_jax.sketch.settings import GeometryConfig, RbteConfig, Threshold
-from cbnc_jax.sketch.thresholds import threshold
 from tests.helpers import iou
 
 seeds = st.integers(0, 2**32 - 1)

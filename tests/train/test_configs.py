@@ -4,9 +4,9 @@ import pytest
 
 from cbnc_jax.errors import UsageError
 from train.command import CONFIGS, parse
-from train.edges import EdgeTraining
-from train.segswap_settings import SegSwapTraining
-from train.sketch_settings import SketchTraining
+from train.edges.settings import EdgeTraining
+from train.segswap.settings import SegSwapTraining
+from train.sketch.settings import SketchTraining
 
 SETTINGS = {"sketch": SketchTraining, "edges": EdgeTraining, "segswap": SegSwapTraining}
 TEXT = "masks: none\nepochs: 3\nloop:\n  learning_rate: 1.0e-3\n"

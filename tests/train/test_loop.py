@@ -9,8 +9,8 @@ import pytest
 from cbnc_jax.errors import CbncError
 from tests.helpers import FOUR_DEVICES, contents, finish, start
 from tests.train import toy
+from train.batches import batch_maker
 from train.loop import learning_rate
-from train.sampling import batch_maker
 from train.settings import LoopConfig
 
 TOY = [sys.executable, "-m", "tests.train.toy"]
@@ -62,6 +62,23 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(tmp_
     resumed = toy.trainer(tmp_path)
     assert resumed.step == 10
     assert np.isfinite(toy.weights(resumed.model)).all()
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_cannot_be_written_is_one_line_and_keeps_the_last(tmp_path):
+    script = """
+import resource, sys
+from cbnc_jax.cli import run_command
+from tests.train import toy
+
+(trainer := toy.trainer(sys.argv[1])).run(toy.batches(0), 5)
+resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+sys.exit(run_command(lambda _: trainer.run(toy.batches(5)), []))
+"""
+    messages = finish(start(sys.executable, "-c", script, tmp_path), status=1)[1]
+    (line,) = (line for line in messages.splitlines() if not line.startswith("Training"))
+    assert "File too large" in line
+    assert toy.trainer(tmp_path).step == 5
 
 
 def test_a_checkpoint_of_four_devices_resumes_on_one(whole, tmp_path):

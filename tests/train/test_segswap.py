@@ -8,20 +8,20 @@ import torch
 from torch.nn import functional
 
 from cbnc_jax import Matcher
-from cbnc_jax.segswap.checkpoints import build_matcher
 from cbnc_jax.segswap.fields import Flow
+from cbnc_jax.segswap.matching.checkpoints import build_matcher
 from cbnc_jax.segswap.settings import DescriptorConfig, NetworkConfig
 from tests.helpers import finish, save, start
 from tests.train.commands import TRAIN
-from train.segswap_loss import Batch, matching_loss
-from train.segswap_pairs import Pair
-from train.segswap_settings import LossConfig
+from train.segswap.loss import PairBatch, matching_loss
+from train.segswap.pairs import TrainingPair
+from train.segswap.settings import LossConfig
 
 RNG = np.random.default_rng(0)
 TRUTHS = [
     Flow(np.minimum(2 * RNG.random((5, 4, 4), np.float32), 1), RNG.random((5, 4, 4, 2), np.float32)) for _ in "ab"
 ]
-PAIRS = Pair(*RNG.normal(size=(2, 5, 4, 4, 3)).astype(np.float32), *TRUTHS, np.arange(10).reshape(5, 2))
+PAIRS = TrainingPair(*RNG.normal(size=(2, 5, 4, 4, 3)).astype(np.float32), *TRUTHS, np.arange(10).reshape(5, 2))
 
 
 def stand_in(a, b, key, visible):
@@ -29,7 +29,7 @@ def stand_in(a, b, key, visible):
 
 
 def loss(network=stand_in, pairs=PAIRS, **settings):
-    return matching_loss(LossConfig(**settings), network, Batch(pairs), jax.random.key(0))[0]
+    return matching_loss(LossConfig(**settings), network, PairBatch(pairs), jax.random.key(0))[0]
 
 
 def test_the_loss_agrees_with_pytorch():

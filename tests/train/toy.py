@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 
 from cbnc_jax.models.resnet import NormedConv
+from train.batches import threaded_batches
 from train.loop import Trainer
-from train.sampling import threaded_batches
 from train.settings import LoopConfig
 
 CONFIG, STEPS = LoopConfig(batch_size=8, learning_rate=0.05, schedule="cosine", save_every=5), 30

@@ -1,0 +1,110 @@
+"""The arguments of the commands that make and score masks."""
+
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+from jsonargparse import Namespace
+
+from cbnc_jax.cli.options import add_device_option, add_group_options, add_out_options, recall
+from cbnc_jax.coseg.settings import PRESETS, CosegConfig, Preset
+from cbnc_jax.exports import Export
+from cbnc_jax.io.settings import Parser
+from cbnc_jax.runtime.processes import DistributedConfig, joined
+from cbnc_jax.store.manifest import Kind
+
+
+def segment(arguments: list[str]) -> int:
+    """Writes the mask of the object that each folder's photos share. Run it again to resume."""
+    parser = Parser("cbnc segment", segment.__doc__, "IMAGES --out OUT", CosegConfig, PRESETS)
+    add, kinds = parser.add_argument, get_args(Export)
+    add_group_options(parser)
+    add_out_options(parser, "masks/, results.jsonl and report.html")
+    add("--export", nargs="+", action="extend", choices=kinds, metavar="KIND", help=f"Any of: {', '.join(kinds)}.")
+    add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, under their preset.")
+    add("--sample", type=int | None, metavar="N", help="Try N photos a group; estimate time and disk.")
+    add("--cluster", type=DistributedConfig, default=DistributedConfig())
+    config, given = parser.read(arguments, _starting_point, ("group_depth", "class_model"))
+
+    from cbnc_jax.batch.segment import SegmentOptions, segment_folder
+    from cbnc_jax.coseg.pipeline import Pipeline
+    from cbnc_jax.runtime.folder_run import Destination, any_failed
+
+    class_model = given.class_model and Path(given.class_model)
+    options = SegmentOptions(frozenset(given.export or ()), class_model, given.group_depth, given.sample)
+    with joined(given.cluster) as processes:
+        to = Destination(Path(given.out), given.prune, processes)
+        rows = segment_folder(given.images, to, Pipeline(config, given.device), options)
+        return int(processes.leads and any_failed(rows))
+
+
+def _starting_point(given: Namespace) -> dict[str, Any]:
+    remembered = recall(Kind.MASKS)(given)
+    if given.class_model:
+        from cbnc_jax.coseg.class_model import load_class_models
+
+        if (preset := load_class_models(given.class_model).preset) != remembered.get("preset"):
+            return remembered | vars(PRESETS[preset])
+    return remembered
+
+
+def fit(arguments: list[str]) -> int:
+    """Saves what each folder's photos share, for `cbnc segment --class-model`."""
+    parser = Parser("cbnc fit", fit.__doc__, "IMAGES --out FILE", CosegConfig, PRESETS)
+    add_group_options(parser)
+    parser.add_argument("--out", required=True, metavar="FILE", help="The safetensors file to write, or to add to.")
+    parser.add_argument("--prune", action="store_true", help="Drop the file's models of other groups.")
+    config, given = parser.read(arguments, _fitted_with, ("group_depth",))
+
+    from cbnc_jax.batch.fit import fit_folder
+    from cbnc_jax.coseg.pipeline import Pipeline
+
+    pipeline = Pipeline(config, given.device)
+    return int(bool(fit_folder(given.images, Path(given.out), pipeline, given.group_depth, given.prune)))
+
+
+def _fitted_with(given: Namespace) -> dict[str, Any]:
+    from cbnc_jax.coseg.class_model import existing_models, fitted_settings
+
+    return fitted_settings(Path(given.out)) if existing_models(Path(given.out)) else {}
+
+
+def demo(arguments: list[str]) -> int:
+    """Composes six scenes that share a cup, segments them, and draws each step."""
+    parser = Parser("cbnc demo", demo.__doc__)
+    parser.add_argument("--out", default="cbnc-demo", metavar="DIR", help="The folder for the scenes and the picture.")
+    parser.add_argument("--preset", type=Preset, default="default", help="The method and its models.")
+    add_device_option(parser)
+    _, given = parser.read(arguments, recall(Kind.DEMO), ("preset",))
+
+    from cbnc_jax import Cosegmenter
+    from cbnc_jax.batch.demo import PICTURE, run_demo
+    from cbnc_jax.evaluation.metrics import iou
+
+    pairs = run_demo(Path(given.out), Cosegmenter(given.preset, device=given.device))
+    overlap = sum(iou(*pair) for pair in pairs) / len(pairs)
+    print(f"The masks overlap the shared cup at IoU {overlap:.2f}. See {Path(given.out) / PICTURE}")
+    return 0
+
+
+def evaluate(arguments: list[str]) -> int:
+    """Scores binary or grey masks by class and overall: J, P, MAE, maximum F and S-measure."""
+    parser = Parser("cbnc evaluate", evaluate.__doc__)
+    parser.add_argument("masks", metavar="MASKS", help="An output folder, or any folder of <class>/<stem>.png.")
+    parser.add_argument("truth", metavar="TRUTH", help="The true masks, or the dataset folder that holds them.")
+    parser.add_argument("--json", action="store_true", help="Print JSON instead of a table.")
+    _, given = parser.read(arguments)
+
+    from cbnc_jax.evaluation.folders import score_folders
+    from cbnc_jax.evaluation.metrics import summarise
+    from cbnc_jax.report.tables import text_table
+
+    images = score_folders(Path(given.masks), Path(given.truth))
+    classes = {name: summarise({name: scores}) for name, scores in images.items()}
+    overall = summarise(images)
+    if given.json:
+        print(json.dumps({"overall": overall._asdict(), "classes": {n: s._asdict() for n, s in classes.items()}}))
+    else:
+        rows = [[name, *scores.cells()] for name, scores in [*classes.items(), ("overall", overall)]]
+        print(text_table(["class", *overall._fields], rows))
+    return 0

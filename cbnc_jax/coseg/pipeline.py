@@ -1,0 +1,259 @@
+"""Co-segmentation as stages of the runner: read, describe, fit, segment, finish, and look closer.
+
+Batches run on across the ends of groups, so small groups fill them too. Only a group's sample waits for its model.
+Features stay on the device from the backbone to the refiner.
+"""
+
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import cv2
+import jax
+import numpy as np
+
+from cbnc_jax.coseg import close_up
+from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
+from cbnc_jax.coseg.segment import Result, Segmentation, segment_photo
+from cbnc_jax.coseg.settings import CosegConfig
+from cbnc_jax.errors import UsageError
+from cbnc_jax.features.extractor import Backbone, Extractor, Patches
+from cbnc_jax.io.images import ImageSource, Photo, read_photo
+from cbnc_jax.io.pixels import Pixels, resize
+from cbnc_jax.refine.crf import crf_refine
+from cbnc_jax.refine.grabcut import grabcut_refiner
+from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsample
+from cbnc_jax.runtime.programs import Devices, Program, local_devices
+from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
+
+log = logging.getLogger(__name__)
+
+# Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
+WORKING_PIXELS = 750_000
+
+# A photo whose thumbnail spans no more grey levels than this shows nothing. A ViT would still find "structure".
+_BLANK_RANGE = 5
+_FIT_BATCH = 8
+
+
+class PhotoFeatures(NamedTuple):
+    """What is compared between photos, and what is compared within one."""
+
+    for_class: Patches
+    for_graph: Patches
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """Without a `model`, one is fitted to the first `sample` members. `unread` names those of them that failed."""
+
+    model: ClassModel | None = None
+    sample: int = 0
+    unread: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(eq=False)
+class Member:
+    """A photo on its way: the value of its job at every stage. One that is not `wanted` only helps to fit the model."""
+
+    group: Group
+    source: ImageSource
+    features: PhotoFeatures | None = None
+    wanted: bool = True
+    inputs: dict[int, Pixels] = dataclasses.field(init=False)
+    photo: Photo = dataclasses.field(init=False)
+    square: Pixels = dataclasses.field(init=False)
+    found: Segmentation = dataclasses.field(init=False)
+    result: Result = dataclasses.field(init=False)
+
+
+class Pipeline:
+    """A configuration bound to its devices. The networks load when they are first needed."""
+
+    def __init__(
+        self,
+        config: CosegConfig,
+        device: str | None = None,
+        backbone: Backbone | None = None,
+        refiner: Refiner | None = None,
+    ) -> None:
+        self.config, self.devices, self._backbone = config, local_devices(device, config.batch_size), backbone
+        built_in: dict[str, Refiner] = {
+            "crf": functools.partial(crf_refine, config=config.refine.crf),
+            "grabcut": grabcut_refiner(config.refine.grabcut),
+            "none": upsample,
+        }
+        self._refiner = refiner or built_in[config.refine.method]
+        self._snaps = refiner is None and config.refine.method == "crf"
+        longer = dataclasses.replace(config.cut, steps=min(4 * config.cut.steps, 1024))
+        self.segmenter, self._retry = self._program(config), self._program(dataclasses.replace(config, cut=longer))
+        self._compiled: Future[None] | None = None
+
+    @functools.cached_property
+    def extractor(self) -> Extractor:
+        features = self.config.class_features, self.config.graph_features
+        return Extractor(features, self.config.precision, self.devices, self._backbone)
+
+    @property
+    def backbone_id(self) -> str:
+        """Weights are named by their digest, so a model means the same from the hub as from a folder."""
+        features = self.config.class_features
+        weights = self.extractor.weight_digests.get(features.model, "own backbone")
+        return f"{features.facet} at {features.size} px of {weights[:16]}"
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that masks depend on, with weights named by their digest."""
+        settings: dict[str, Any] = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
+        for features in (settings["class_features"], settings["graph_features"]):
+            features["model"] = self.extractor.weight_digests.get(features["model"])
+        return settings
+
+    def check(self, model: ClassModel, described: bool = False) -> ClassModel:
+        """Refuses a model of other features. Those that the caller computed have no name, and are taken on trust."""
+        method, backbone = self.config.relevance.method, model.backbone if described else self.backbone_id
+        if model.backbone not in ("", backbone) or model.method != method:
+            raise UsageError(
+                f"the class model was fitted to another backbone ({model.method}, {model.backbone}) than these "
+                f"settings use ({method}, {backbone}); use its preset, or fit it again"
+            )
+        return jax.device_get(model)
+
+    def fitting(self, described: bool = False) -> list[Stage]:
+        """Stages that give each group its model. Members that are `described` bring their features."""
+        fit = functools.partial(self._fit_groups, "" if described else self.backbone_id)
+        return [on_host(self.read), *([] if described else [self.devices.stage(self.describe)]), fit]
+
+    def segmenting(self, described: bool = False) -> list[Stage]:
+        """Gives each wanted member its `result`, and drops the others."""
+        return [
+            *([] if described else [self._compile_meanwhile]),
+            *self.fitting(described),
+            lambda jobs: (job for job in jobs if job.value.wanted),
+            self.devices.stage(self.segment),
+            on_host(self.finish),
+            *([self.devices.stage(self._look_closer)] if self.config.close_up else []),
+            reopen,
+        ]
+
+    def warm_up(self) -> None:
+        """Compiles every stage now, so that the next call is not slowed by it."""
+        group, noise = Group(sample=9), np.random.default_rng(0).integers(256, size=(9, 64, 64, 3), dtype=np.uint8)
+        list(stream((Member(group, pixels) for pixels in noise), *self.segmenting()))
+
+    def read(self, member: Member) -> Member | Ready:
+        self._prepare(member, read_photo(member.source, WORKING_PIXELS))
+        if max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) > _BLANK_RANGE:
+            return member
+        # The paper's method calls nothing absent.
+        member.result = Result("absent" if self.config.relevance.absent_below else "ok", member.photo.shape)
+        return Ready(member)
+
+    def describe(self, members: list[Member]) -> list[Member]:
+        described = self.extractor.program.on_device([member.inputs for member in members])
+        for member, patches in zip(members, described, strict=True):
+            member.inputs, member.features = {}, PhotoFeatures(*patches)
+        return members
+
+    def fit(self, members: Sequence[Member]) -> ClassModel:
+        patches = [member.features.for_class for member in members if member.features]
+        first_device, batches = Devices(self.devices.all[:1], _FIT_BATCH), []
+        for start in range(0, len(patches), _FIT_BATCH):
+            features, attention = first_device.gather(patches[start : start + _FIT_BATCH])
+            batches.append(FeatureBatch(features, np.arange(_FIT_BATCH) < len(patches) - start, attention))
+        model = jax.device_get(fit_batches(batches, self.config.relevance))
+        if model.residual > TOLERANCE:
+            log.warning("A group has no clear first direction (residual %.1e); check its masks.", model.residual)
+        return model
+
+    def segment(self, members: list[Member]) -> list[Member]:
+        if self._compiled:
+            self._compiled.result()
+        for member, found in zip(members, self.segmenter([*map(self.segmenter_input, members)]), strict=True):
+            member.found = found
+        unconverged = [member for member in members if not self._converged(member.found)]
+        for member, found in zip(unconverged, self._retry([*map(self.segmenter_input, unconverged)]), strict=True):
+            member.found = found
+        for member in members:
+            member.features = None
+        return members
+
+    def segmenter_input(self, member: Member) -> tuple[Any, ...]:
+        assert member.group.model and member.features
+        model = dataclasses.replace(member.group.model, backbone="")  # Or each name would compile the program anew.
+        return model, member.features.for_class.features, member.features.for_graph.features, member.square
+
+    def finish(self, member: Member) -> Member:
+        """On the host: the verdict, GrabCut if it is the refiner, and the outline of a large photo."""
+        member.result = self._result(member.photo, member.square, member.found)
+        return member
+
+    def _prepare(self, member: Member, photo: Photo) -> Member:
+        member.photo, member.square = photo, resize(photo.pixels, (self.config.refine.size,) * 2)
+        member.inputs = {} if member.features else self.extractor.prepare(photo.pixels)
+        return member
+
+    def _fit_groups(self, backbone: str, jobs: Iterable[Job]) -> Generator[Job]:
+        for group, members in itertools.groupby(jobs, lambda job: job.value.group):
+            sample = list(itertools.islice(members, group.sample if group.model is None else 0))
+            group.unread = [job.name for job in sample if job.error]
+            if any(job.is_open for job in sample):
+                group.model = self.fit([job.value for job in sample if job.is_open])
+                group.model = dataclasses.replace(group.model, backbone=backbone)
+            # Each photo is let go as it is passed on, and not when its group ends.
+            for job in itertools.chain(map(sample.pop, [0] * len(sample)), members):
+                if job.is_open and group.model is None:  # With no usable sample, the first usable photo stands in.
+                    group.model = self.fit([job.value])
+                yield job
+
+    def _result(self, photo: Photo, square: Pixels, found: Segmentation) -> Result:
+        if not (np.isfinite(found.presence) and np.isfinite(found.residual)):
+            return Result("failed", error="the features are not finite; check the backbone")
+        if not self._converged(found):
+            return Result("failed", error=f"the cut did not converge (residual {found.residual:.1e}); raise cut.steps")
+        steps: dict[str, Any] = {"relevance": found.relevance, "seeds": found.seeds, "coarse": found.coarse}
+        result = Result("absent", photo.shape, float(found.presence), float(found.residual), **steps)
+        if found.presence < self.config.relevance.absent_below:
+            return result
+        refiner = self._refiner
+        refined = refiner.function(square, result.coarse) if isinstance(refiner, HostRefiner) else found.refined
+        soft = np.clip(np.asarray(refined, np.float32), 0, 1)
+        # Plain interpolation shows no steps until a pixel of the refiner spans some four of the photo a side.
+        if self._snaps and photo.shape[0] * photo.shape[1] > 16 * soft.size:
+            soft = snap_to_edges(soft, photo.pixels)
+        return dataclasses.replace(result, status="ok", refined=soft)
+
+    def _look_closer(self, members: list[Member]) -> list[Member]:
+        """A finer outline where the object is small. Presence stays that of the whole photo."""
+        boxes = {member: box for member in members if (box := close_up.box_round(member.photo, member.result))}
+        crops = [self._prepare(Member(m.group, m.source), close_up.crop(m.photo, box)) for m, box in boxes.items()]
+        for (member, box), crop in zip(boxes.items(), self.segment(self.describe(crops)), strict=True):
+            member.result = close_up.pasted_back(member.photo, member.result, box, self.finish(crop).result)
+        return members
+
+    def _compile_meanwhile(self, jobs: Iterable[Job]) -> Generator[Job]:
+        """The segmenter is the slowest to compile, and needs only the shapes of the features."""
+        with ThreadPoolExecutor(1) as pool:
+            for job in jobs:
+                self._compiled = self._compiled or pool.submit(self._compile_segmenter)
+                yield job
+
+    def _compile_segmenter(self) -> None:
+        member = self._prepare(Member(Group(), b""), Photo(np.zeros((1, 1, 3), np.uint8), (1, 1)))
+        member.features = PhotoFeatures(*self.extractor.program.blank_output(member.inputs))
+        vector, number = np.zeros(member.features.for_class.features.shape[-1], np.float32), np.zeros((), np.float32)
+        fields: list[Any] = [*[vector] * 3, *[number] * 3, self.config.relevance.method]
+        member.group.model = ClassModel(*fields)
+        self.segmenter([self.segmenter_input(member)])
+
+    def _converged(self, found: Segmentation) -> bool:
+        return bool(found.residual <= self.config.cut.tolerance)
+
+    def _program(self, config: CosegConfig) -> Program:
+        on_device = None if isinstance(self._refiner, HostRefiner) else self._refiner
+        batched = jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device))
+        return Program(lambda _, batch: batched(*batch), (), self.devices)

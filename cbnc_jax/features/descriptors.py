@@ -1,0 +1,132 @@
+"""An image as the matchers see it: a feature for each patch and one for the whole, computed once."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from cbnc_jax.errors import CbncError, ImageError
+from cbnc_jax.features.settings import DescriptorConfig
+from cbnc_jax.io.images import ImageSource, Photo, read_photo
+from cbnc_jax.io.pixels import resize
+from cbnc_jax.linalg import unit
+from cbnc_jax.models.backbones import load_backbone
+from cbnc_jax.models.layers import standardised
+from cbnc_jax.models.own_files import weights_digest
+from cbnc_jax.models.resnet import ResNet
+from cbnc_jax.models.vit import ViT
+from cbnc_jax.runtime.programs import Devices, Program
+from cbnc_jax.runtime.runner import Job, Stage, cached, each_job, on_host, run, stream
+from cbnc_jax.settings import require_multiple
+from cbnc_jax.store.cache import Cache
+from cbnc_jax.store.files import REVISION, file_digest, fingerprint
+
+_RESNET_STAGES, _RESNET_STRIDE = 3, 16
+_POSITIONAL_DIRECTIONS = 4
+
+PatchFeatures = Float[np.ndarray, "h w d"]
+
+
+class Descriptor(NamedTuple):
+    """A feature for each patch, and one for the whole image. Both are of unit length."""
+
+    cells: PatchFeatures
+    summary: Float[np.ndarray, " s"]
+
+
+class Describer:
+    def __init__(self, config: DescriptorConfig, devices: Devices) -> None:
+        self.config = config
+        self._backbone = backbone = load_backbone(config.backbone, jnp.dtype(config.precision), _RESNET_STAGES)
+        if isinstance(backbone, ViT):
+            self.stride, self.width = backbone.config.patch, backbone.config.width
+        else:
+            self.stride, self.width = _RESNET_STRIDE, backbone.config.widths[-1]
+        require_multiple(config.size, self.stride, config.backbone)
+        self.grid = config.size // self.stride
+        self.program = Program(_describe, backbone, devices)
+
+    def __call__(self, photos: Sequence[UInt8[np.ndarray, "_H _W 3"]], grid: int | None = None) -> list[Descriptor]:
+        """Each photo as a square of `grid` patches a side; by default, of the configured size."""
+        return list(stream(photos, *self.stages(grid)))
+
+    def read(self, image: ImageSource) -> Photo:
+        """No larger than describing needs."""
+        return read_photo(image, (2 * self.config.size) ** 2)
+
+    def stages(self, grid: int | None = None) -> list[Stage]:
+        """From pixels to a `Descriptor`."""
+
+        def finish(output: tuple[np.ndarray, np.ndarray]) -> Descriptor:
+            patches, summary = output
+            along = np.einsum("hwd,kd->hwk", patches, self._positional)
+            patches = patches - np.einsum("hwk,kd->hwd", along, self._positional)
+            patches /= np.linalg.norm(patches, axis=-1, keepdims=True) + 1e-12
+            return Descriptor(patches.astype(jnp.dtype(self.config.precision)), summary)
+
+        side = self.stride * (grid or self.grid)
+        return [on_host(lambda pixels: resize(pixels, (side, side))), self.program.stage, on_host(finish)]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Changes if the descriptors would."""
+        return fingerprint([REVISION, self.config.size, self.config.precision, weights_digest(self._backbone)])
+
+    @functools.cached_property
+    def _positional(self) -> Float[np.ndarray, "k d"]:
+        """A ViT's tokens also say where they lie, which pulls matches to the same place. Noise shows only that."""
+        if isinstance(self._backbone, ResNet):
+            return np.zeros((0, self.width), np.float32)
+        noise = np.random.default_rng(0).normal(128, 60, (self.config.size, self.config.size, 3))
+        ((patches, _),) = self.program([noise.clip(0, 255).astype(np.uint8)])
+        _, directions = np.linalg.eigh(np.cov(patches.reshape(-1, self.width).T))
+        return directions.T[-_POSITIONAL_DIRECTIONS:].astype(np.float32)
+
+
+class DescriptorCache:
+    """The descriptors of many files, on disk under their digests. Only the summaries stay in memory."""
+
+    def __init__(self, describer: Describer, folder: Path) -> None:
+        self._describer, self.cache = describer, Cache(folder / describer.digest[:12])
+        self.keys: dict[tuple[Path, bool], str | None] = {}
+        self.summaries: dict[Path, Float[np.ndarray, " s"]] = {}
+        self.errors: dict[Path, str] = {}
+
+    def add(self, paths: Sequence[Path], mirrored: bool = False) -> None:
+        """An image that cannot be read gets an entry in `errors`, and nothing else."""
+
+        def identify(job: Job) -> Path:
+            if (digest := file_digest(job.value)) is None:
+                self._describer.read(job.value)  # It names the cause.
+                raise ImageError("cannot be read")
+            job.key = digest + "-mirrored" * mirrored
+            return job.value
+
+        read = on_host(lambda path: self._describer.read(path).pixels[:, :: -1 if mirrored else 1])
+        describe = cached(self.cache, read, *self._describer.stages(), on_host(Descriptor._asdict), names=("summary",))
+        todo = [path for path in dict.fromkeys(paths) if path not in self.errors]
+        label = "Describing mirror images" if mirrored else "Describing"
+        for job, path in zip(run([*map(Job, todo)], each_job(identify), *describe, label=label), todo, strict=True):
+            if job.error:
+                self.errors[path] = str(job.error)
+                self.summaries.pop(path, None)
+            else:
+                self.keys[path, mirrored] = job.key
+                self.summaries.setdefault(path, job.value["summary"])
+
+    def patches(self, path: Path, mirrored: bool = False) -> PatchFeatures:
+        if (arrays := self.cache.get(self.keys[path, mirrored])) is None:
+            raise CbncError(f"{self.cache.folder}: was changed during the run; run the same command again")
+        return Descriptor(**arrays).cells
+
+
+def _describe(backbone: ResNet | ViT, images: UInt8[Array, "n H W 3"]) -> tuple[Array, Array]:
+    if isinstance(backbone, ViT):
+        output = backbone(images / 255)
+        return unit(output.tokens), unit(output.class_token)
+    patches = backbone(standardised(images / 255))[-1]
+    return patches, unit(jnp.cbrt(jnp.mean(patches**3, (1, 2))))  # Generalised mean pooling.

@@ -1,0 +1,139 @@
+"""Batched functions, compiled once at one shape and run on all local devices."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from cbnc_jax.errors import UsageError
+from cbnc_jax.runtime.runner import Stage, in_batches, on_host, usable_cores
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnDevice:
+    """A row of a program's output that has stayed where it was computed: `shard[index]`."""
+
+    shard: jax.Array
+    index: int
+
+
+class Devices:
+    """Devices that share a batch, with `each` rows for each."""
+
+    def __init__(self, devices: Sequence[jax.Device], each: int | None = None) -> None:
+        self.all, self._is_cpu = list(devices), devices[0].platform == "cpu"
+        self._each = each or (1 if self._is_cpu else 32)  # A CPU is fastest on one image, which stays in its cache.
+        self.batch_size = len(devices) * self._each
+        self.mesh = Mesh(np.array(devices), ("rows",))
+        self.whole, self.split = (NamedSharding(self.mesh, PartitionSpec(*axes)) for axes in ((), ("rows",)))
+
+    def stage(self, function: Callable[[list[Any]], Iterable[Any]]) -> Stage:
+        """Two batches in flight hide the transfers of an accelerator, and the gaps between a CPU's kernels."""
+        return in_batches(function, self.batch_size, max(2, usable_cores() // 2) if self._is_cpu else 2)
+
+    def gather(self, rows: Sequence[Any]) -> Any:
+        """Pytrees of NumPy arrays or of `OnDevice` rows, as one batch. Padding repeats real rows, and so is benign."""
+
+        def stack(*leaves: Any) -> jax.Array:
+            if not isinstance(leaves[0], OnDevice):
+                return jax.device_put(np.stack(leaves), self.split)
+            shards = [_shard(leaves[n * self._each :][: self._each], device) for n, device in enumerate(self.all)]
+            return jax.make_array_from_single_device_arrays((len(leaves), *shards[0].shape[1:]), self.split, shards)
+
+        return jax.tree.map(stack, *rows, *[rows[-1]] * (self.batch_size - len(rows)))
+
+
+class Program:
+    """`function(weights, batch)`, with the batch split over the devices."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], weights: Any, devices: Devices) -> None:
+        keep_compilations_on_disk()
+        # Flattened once: walking a Flax module costs a millisecond a call, with the interpreter lock held.
+        leaves, structure = jax.tree.flatten(weights)
+
+        def on_one_device(leaves: list[jax.Array], batch: Any) -> Any:
+            return function(jax.tree.unflatten(structure, leaves), batch)
+
+        self.devices, self._weights = devices, jax.device_put(leaves, devices.whole)
+        whole, split = devices.whole.spec, devices.split.spec
+        self._compiled = jax.jit(
+            jax.shard_map(on_one_device, mesh=devices.mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+        )
+
+    def __call__(self, rows: Sequence[Any]) -> list[Any]:
+        """Takes up to a batch of pytrees, and returns a pytree of NumPy arrays for each."""
+        # Copied, or one row that is kept would keep its whole batch alive.
+        return self._run(rows, lambda output: map(np.array, jax.device_get(output)))
+
+    def on_device(self, rows: Sequence[Any]) -> list[Any]:
+        """The same, with `OnDevice` rows for the next program in place of arrays."""
+
+        def rows_of(output: jax.Array) -> Iterable[OnDevice]:
+            shards = {shard.device: shard.data for shard in output.block_until_ready().addressable_shards}
+            return (OnDevice(shards[d], index) for d in self.devices.all for index in range(len(shards[d])))
+
+        return self._run(rows, rows_of)
+
+    @property
+    def stage(self) -> Stage:
+        return self.devices.stage(self)
+
+    def between(self, prepare: Callable[[Any], Any], finish: Callable[[Any, Any], Any]) -> list[Stage]:
+        """Three stages: a value's row is prepared on the host, and its output is finished there, with the value."""
+
+        def middle(batch: list[tuple[Any, Any]]) -> Iterable[tuple[Any, Any]]:
+            values, rows = zip(*batch, strict=True)
+            return zip(values, self(rows), strict=True)
+
+        return [on_host(lambda x: (x, prepare(x))), self.devices.stage(middle), on_host(lambda both: finish(*both))]
+
+    def blank_output(self, row: Any) -> Any:
+        """Zeros in the shape of the output for a row like `row`. Nothing is compiled."""
+        shapes = self._compiled.eval_shape(self._weights, self.devices.gather([row]))
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), shapes)
+
+    def _run(self, rows: Sequence[Any], split: Callable[[jax.Array], Iterable[Any]]) -> list[Any]:
+        if not rows:
+            return []
+        outputs, structure = jax.tree.flatten(self._compiled(self._weights, self.devices.gather(rows)))
+        return [jax.tree.unflatten(structure, leaves) for _, *leaves in zip(rows, *map(split, outputs), strict=False)]
+
+
+def local_devices(kind: str | None = None, each: int | None = None) -> Devices:
+    """This process's devices of one kind; by default, of the best kind that JAX finds."""
+    try:
+        return Devices(jax.local_devices(backend=kind), each)
+    except RuntimeError as error:
+        extra = "tpu" if kind == "tpu" else "cuda"
+        raise UsageError(
+            f"--device {kind}: JAX finds no such device; check its driver and the `{extra}` extra, or use --device cpu"
+        ) from error
+
+
+def keep_compilations_on_disk() -> None:
+    """In the user's cache folder, unless JAX has been given a place already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        compilation_cache.set_cache_dir(str(cache / "cbnc-jax/compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()  # JAX decides at its first compilation whether there is a cache.
+
+
+def _shard(rows: Sequence[OnDevice], device: jax.Device) -> jax.Array:
+    """A batch that goes on whole is not copied. No program spans devices, so threads cannot deadlock in one."""
+    first, last = rows[0].shard, rows[-1].index
+    if len(first) == len(rows) and all(row.shard is first and row.index == min(n, last) for n, row in enumerate(rows)):
+        return jax.device_put(first, device)
+    return _pick(jax.device_put([row.shard for row in rows], device), np.array([row.index for row in rows]))
+
+
+@jax.jit
+def _pick(shards: list[jax.Array], indices: jax.Array) -> jax.Array:
+    return jnp.stack([shard[indices[n]] for n, shard in enumerate(shards)])

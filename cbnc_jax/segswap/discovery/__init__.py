@@ -1,0 +1,1 @@
+"""The details that a collection repeats."""

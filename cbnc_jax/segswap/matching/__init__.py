@@ -1,0 +1,1 @@
+"""What two images share: the matchers, and their score."""

@@ -1,0 +1,1 @@
+"""Ranks a database for a query, and finds a query's box in it."""

@@ -1,0 +1,1 @@
+"""Training pairs, made by pasting segments of one photo into another."""

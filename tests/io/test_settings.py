@@ -1,0 +1,28 @@
+import pytest
+
+from cbnc_jax import PRESETS, CosegConfig
+from cbnc_jax.io.settings import Parser
+
+REMEMBERED = {"preset": "fast", "cut": {"gain": 2.0}, "class_features": {"size": 224}, "batch_size": 64, "other": 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "preset", "gain"),
+    [
+        ("", "fast", 2),
+        ("--preset fast", "fast", 2),
+        ("--preset best", "best", 8),
+        ("--preset default", "default", 8),
+        ("--config three.yaml", "fast", 3),
+        ("--config three.yaml --config=paper.yaml", "paper", 4),
+        ("--config paper.yaml --config three.yaml", "paper", 3),
+        ("--cut.gain 5 --preset best --config paper.yaml", "best", 5),
+    ],
+)
+def test_flags_beat_files_which_beat_what_is_remembered(tmp_path, monkeypatch, arguments, preset, gain):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "three.yaml").write_text("cut: {gain: 3}")
+    (tmp_path / "paper.yaml").write_text("preset: paper\ncut: {gain: 4}")
+    config, _ = Parser(settings=CosegConfig, presets=PRESETS).read(arguments.split(), lambda given: REMEMBERED)
+    assert (config.preset, config.cut.gain, config.batch_size) == (preset, gain, None)
+    assert config.class_features == PRESETS[preset].class_features

@@ -1,0 +1,10 @@
+"""Trains the `learned` edge detector on BSDS500: a small decoder on a frozen ResNet-18."""
+
+import sys
+
+from cbnc_jax.cli import run_command
+from train.command import train
+from train.edges.settings import EdgeTraining
+
+if __name__ == "__main__":
+    sys.exit(run_command(lambda arguments: train("edges", __doc__, EdgeTraining, arguments), sys.argv[1:]))

@@ -1,0 +1,13 @@
+"""From photos in class folders to a tested sketch classifier: co-segment, detect edges, mask them, train on rBTEs.
+
+Run the same command again to resume. Masks and edge maps are redone only where their inputs have changed.
+"""
+
+import sys
+
+from cbnc_jax.cli import run_command
+from train.command import train
+from train.sketch.settings import SketchTraining
+
+if __name__ == "__main__":
+    sys.exit(run_command(lambda arguments: train("sketch", __doc__, SketchTraining, arguments), sys.argv[1:]))

@@ -1,0 +1,168 @@
+"""From labelled photos to training examples: masks, edge maps, and a picture of both."""
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from cbnc_jax.batch.edges import EdgeOptions, edges_folder
+from cbnc_jax.batch.segment import segment_folder
+from cbnc_jax.coseg.pipeline import Pipeline
+from cbnc_jax.coseg.settings import load_config
+from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.io import tfds
+from cbnc_jax.io.collection import Collection
+from cbnc_jax.io.images import read_small
+from cbnc_jax.io.labelled import collect_labelled
+from cbnc_jax.io.masks import counterparts, read_small_mask
+from cbnc_jax.io.pixels import Pixels
+from cbnc_jax.report import pictures
+from cbnc_jax.runtime.folder_run import RESULTS, Destination, FolderRun, Row, current_files
+from cbnc_jax.runtime.processes import ALONE, Processes
+from cbnc_jax.runtime.programs import local_devices
+from cbnc_jax.runtime.runner import Job, on_host, run
+from cbnc_jax.sketch.detectors import detector_stages
+from cbnc_jax.sketch.geometry import centred
+from cbnc_jax.sketch.views import Example, draw_sample
+from cbnc_jax.store.files import file_digest, fingerprint
+from cbnc_jax.store.manifest import Kind
+from train.command import TrainingRun
+from train.sketch.settings import SketchTraining
+
+log = logging.getLogger("cbnc_jax.train")
+
+_PREVIEWED, _DRAWS, _TILE = 8, 4, 168
+
+
+class Prepared(NamedTuple):
+    """`key` changes whenever an example does."""
+
+    examples: list[Example]
+    counts: dict[str, int]
+    key: str
+
+
+class Preparation:
+    """Making one, and `check`, refuse all that can be refused, and change nothing. Sources lie under `base`."""
+
+    def __init__(self, config: SketchTraining, base: Path, training: TrainingRun) -> None:
+        self._config, self._base, self._training, self._root = config, base, training, training.folder.root
+        sources = (*config.photos, *config.sketches, *config.validation)
+        if not (config.data or config.demo or all(tfds.is_dataset(name) or Path(name).exists() for name in sources)):
+            raise UsageError(f"--data is missing; give the folder that holds {' and '.join(sources)}")
+        self.photos = collect_labelled(config.photos, base, self._root / "datasets")
+        self.sketches, self.validation = (
+            collect_labelled(names, base, self._root / "datasets") if names else None
+            for names in (config.sketches, config.validation)
+        )
+        if len(self.photos.groups) < 2:
+            raise UsageError(f"{self.photos.root}: holds one class; a classifier needs two or more")
+        for test in filter(None, (self.sketches, self.validation)):
+            if unknown := sorted(test.groups.keys() - self.photos.groups.keys()):
+                raise UsageError(f"{test.root}: no photo has its class {', '.join(unknown[:5])}; the names must match")
+        is_given = config.masks not in ("none", "cbnc")
+        self._masks = counterparts(self.photos, self._folder(config.masks), "masks") if is_given else None
+        self._maps, self._validation_maps = self._ready_made(self.photos), self._ready_made(self.validation)
+
+    def check(self, other_photos: bool) -> None:
+        """Loads each network that a later stage needs, and opens each folder that one writes."""
+        if self._config.edge_maps == "detect":
+            detector_stages(self._config.edges, local_devices())
+        folders = [("edges", Kind.EDGES, self.photos), ("validation", Kind.EDGES, self.validation)]
+        if self._config.masks == "cbnc":
+            self._pipeline.identity()
+            folders.append(("segmentation", Kind.MASKS, self.photos))
+        for name, kind, photos in folders if other_photos else ():
+            if photos:
+                FolderRun(photos, self._to(name), kind)
+
+    def prepare(self) -> Prepared:
+        config, photos, masks = self._config, self.photos, self._masks
+        for collection in (photos, self.sketches, self.validation):
+            if collection and self._training.processes.leads:
+                collection.fetch()
+        self._training.processes.wait_for_all()
+        if config.masks == "cbnc":
+            to = self._to("segmentation")
+            masks = current_files(segment_folder(photos, to, self._pipeline), to.out)
+        rows = self._edge_maps(photos, self._to("edges"), masks, self._maps)
+        maps = current_files(rows, self._root / "edges", "edges")
+        rows = [row for row in rows if row["path"] in maps]
+        if config.edge_maps != "detect" and set(config.sample.inputs) != {"rbte"}:
+            rows = self._with_photos(rows)
+        labels = {path: label for label, paths in enumerate(photos.groups.values()) for path in paths}
+        used, absent = ([row for row in rows if row["status"] == status] for status in ("ok", "absent"))
+        paths = [row["path"] for row in used]
+        examples = [Example(photos.root / p, masks[p] if masks else None, maps[p], labels[p]) for p in paths]
+        counts = {"used": len(used), "absent": len(absent), "failed": len(photos) - len(used) - len(absent)}
+        log.info("Training on %d photos; left out %d whose object is absent, and %d that failed.", *counts.values())
+        if not examples:
+            raise CbncError(f"no photo is left to train on; {self._root / 'edges' / RESULTS} says why")
+        if empty := sorted(set(range(len(photos.groups))) - {example.label for example in examples}):
+            log.warning("No photo is left of %s.", ", ".join(list(photos.groups)[label] for label in empty))
+        return Prepared(examples, counts, fingerprint([(row["key"], labels[row["path"]]) for row in used]))
+
+    def validation_maps(self) -> dict[str, Path]:
+        """Unmasked, for the photos that have one."""
+        assert self.validation is not None
+        to = self._to("validation", ALONE)
+        return current_files(self._edge_maps(self.validation, to, None, self._validation_maps), to.out, "edges")
+
+    @functools.cached_property
+    def _pipeline(self) -> Pipeline:
+        segment = self._config.segment
+        changes = {"cut.method": segment.cut} | ({} if segment.refine else {"refine.method": "none"})
+        return Pipeline(load_config(segment.preset, changes))
+
+    def _to(self, name: str, processes: Processes | None = None) -> Destination:
+        return Destination(self._root / name, self._training.prune, processes or self._training.processes)
+
+    def _edge_maps(
+        self, photos: Collection, to: Destination, masks: Mapping[str, Path] | None, maps: Mapping[str, Path] | None
+    ) -> list[Row]:
+        """No larger than training needs, so that reading one stays quick whatever the photo's size."""
+        options = EdgeOptions(masks, ready_made=maps, longest_side=max(256, self._config.network.size * 256 // 224))
+        return edges_folder(photos, to, self._config.edges, options)
+
+    def _ready_made(self, photos: Collection | None) -> dict[str, Path] | None:
+        if photos is None or self._config.edge_maps == "detect":
+            return None
+        if self._config.edge_maps == "listed":
+            return {path: photos.root / path for path in photos.paths}
+        return counterparts(photos, self._folder(self._config.edge_maps), "edges")
+
+    def _with_photos(self, rows: list[Row]) -> list[Row]:
+        """A ready-made map says nothing of its photo, which must be readable if the network is to see it."""
+
+        def with_photo(row: Row) -> Row:
+            read_small(photo := self.photos.root / row["path"], 8)
+            return row | {"key": [row["key"], file_digest(photo)]}
+
+        jobs = list(run(map(Job, rows), on_host(with_photo)))
+        for error in filter(None, (job.error for job in jobs)):
+            log.warning("%s", error)
+        return [job.value for job in jobs if not job.error]
+
+    def _folder(self, name: str) -> Path:
+        """As it was typed, or else inside the data folder."""
+        path = Path(name).expanduser()
+        return self._base / path if not path.exists() and (self._base / path).exists() else path
+
+
+def preview(config: SketchTraining, examples: Sequence[Example]) -> Pixels:
+    """A column for each of a few photos: the photo, its mask, its edges, and samples of it."""
+    rng, inputs = np.random.default_rng(config.loop.seed), config.sample.inputs
+    kinds = [inputs[draw % len(inputs)] for draw in range(max(_DRAWS, len(inputs)))]
+    columns = []
+    for index in np.unique(np.linspace(0, len(examples) - 1, _PREVIEWED).astype(int)):
+        example = examples[index]
+        photo = read_small(example.photo, _TILE)
+        mask = read_small_mask(example.mask, photo.shape) if example.mask else np.ones(photo.shape[:2], np.uint8)
+        samples = [draw_sample(example, kind, config.sample, config.network, rng) for kind in kinds]
+        tiles = [photo, cv2.merge([255 * mask] * 3), read_small(example.edges, _TILE), *samples]
+        columns.append([centred(tile, _TILE) for tile in tiles])
+    return pictures.sheet(list(zip(*columns, strict=True)), ["photo", "mask", "edges", *kinds])

@@ -1,0 +1,81 @@
+"""The stages of `python -m train.sketch`, in order."""
+
+import dataclasses
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from flax import nnx
+
+from cbnc_jax.errors import UsageError
+from cbnc_jax.io.pixels import encode
+from cbnc_jax.models.own_files import weights_digest
+from cbnc_jax.models.resnet import ResNet
+from cbnc_jax.models.vit import ViT
+from cbnc_jax.sketch.classifier import SketchClassifier
+from cbnc_jax.sketch.network import FILE, SketchNetwork, encode_classifier, load_classifier, pretrained_backbone
+from cbnc_jax.store.files import write_atomically
+from train.command import TrainingRun
+from train.sketch import fit, scores
+from train.sketch.data import Preparation, preview
+from train.sketch.demo_data import demo_files
+from train.sketch.settings import SketchTraining
+
+log = logging.getLogger("cbnc_jax.train")
+
+
+def train(config: SketchTraining, run: TrainingRun) -> int:
+    """Returns how many photos and sketches could not be read."""
+    root, is_demo = run.folder.root, config.demo and config.data is None
+    if not config.preview_only:
+        run.require_replaceable(FILE)
+    demo = demo_files() if is_demo else {}
+    with tempfile.TemporaryDirectory() as scratch:  # So that the demo too is checked before the run is written to.
+        for file, content in demo.items():
+            write_atomically(Path(scratch, file), content)
+        base = Path(scratch, "demo") if is_demo else Path(config.data or ".").expanduser()
+        preparation = Preparation(config, base, run)
+    backbone = _earlier_backbone(config) if config.start_from else pretrained_backbone(config.network)
+    preparation.check(other_photos=not is_demo)
+    classes = list(preparation.photos.groups)
+
+    with run.writing(None if config.preview_only else config, classes=classes):
+        if is_demo:
+            if run.processes.leads and not run.folder.has("demo", {}):
+                run.folder.write("demo", {}, demo)
+            run.processes.wait_for_all()
+            preparation = Preparation(config, root / "demo", run)
+        data = preparation.prepare()
+        run.write_preview(lambda: encode(preview(config, data.examples)))
+        if config.preview_only:
+            return data.counts["failed"]
+
+        network = SketchNetwork(config.network, backbone, len(classes), rngs=nnx.Rngs(config.loop.seed))
+        settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network)]
+        inputs = [data.key, classes, settings, weights_digest(backbone)]
+        network = (fit.fit_head if config.frozen_views else fit.fine_tune)(network, data.examples, config, root, inputs)
+
+        def score(file: Path) -> dict[str, Any]:
+            classifier, found = SketchClassifier(file), {"photos": data.counts, "seed": config.loop.seed}
+            if preparation.validation:
+                maps = preparation.validation_maps()
+                found["validation"] = scores.score_photos(classifier, preparation.validation, maps, config)
+            if preparation.sketches:
+                found["sketches"] = scores.score_sketches(classifier, preparation.sketches)
+            return found
+
+        if not run.processes.leads:
+            return data.counts["failed"]
+        found = run.write_model(FILE, encode_classifier(network, classes), score)
+    print(scores.summary(found))
+    log.info("Use it with: cbnc classify SKETCHES --checkpoint %s", root)
+    return data.counts["failed"] + found.get("sketches", {}).get("failed", 0)
+
+
+def _earlier_backbone(config: SketchTraining) -> ResNet | ViT:
+    earlier = load_classifier(Path(config.start_from or "")).network
+    name, precision = earlier.config.backbone, earlier.config.precision
+    if (name, precision) != (config.network.backbone, config.network.precision):
+        raise UsageError(f"{config.start_from}: is {name} in {precision}; set the same")
+    return earlier.backbone
