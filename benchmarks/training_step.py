@@ -21,7 +21,7 @@ STEPS, CLASSES = 4, 125
 def ours(images: np.ndarray, labels: np.ndarray, precision: str) -> float:
     from flax import nnx
 
-    from cbnc_jax.sketch.network import SketchNetwork, pretrained_backbone
+    from cbnc_jax.sketch.classifier import SketchNetwork, pretrained_backbone
     from cbnc_jax.sketch.settings import ClassifierConfig
     from train.loop import Trainer
     from train.sketch.fit import class_loss

@@ -1,7 +1,10 @@
-"""Errors whose message is written for the user: what, why, and the remedy."""
+"""What users are told: the one logger, and errors whose message says what, why, and the remedy."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
+
+log = logging.getLogger("cbnc_jax")
 
 
 class CbncError(Exception):

@@ -3,16 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
 from cbnc_jax.errors import UsageError
 
 Config = TypeVar("Config")
 
 
+@dataclass_transform(frozen_default=True)
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Refuses a number outside its range and a name outside its `Literal`."""
+    """Each subclass is a frozen dataclass, which refuses a number out of range and a name outside its `Literal`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -16,6 +16,14 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses a fixture with published weights is slow."""
+    for item in items:
+        if {"fast", "default", "best", "paper", "matcher", "demo_run"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def scenes():
     from cbnc_jax.batch.scenes import demo_scenes

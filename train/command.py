@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib.util
 import json
-import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,12 @@ from typing import Any
 from jsonargparse import Namespace
 
 from cbnc_jax.cli.options import add_device_option
-from cbnc_jax.errors import CbncError
+from cbnc_jax.errors import CbncError, log
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
 from cbnc_jax.settings import Config
 from cbnc_jax.store.folder import OutputFolder, remembered_settings
 from cbnc_jax.store.manifest import Kind
-
-log = logging.getLogger("cbnc_jax.train")
 
 CONFIGS = Path(__file__).parent / "configs"
 PREVIEW, SCORES = "preview.png", "scores.json"

@@ -21,13 +21,11 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.models.porting import Model
 from cbnc_jax.runtime.runner import progress_bar
 from cbnc_jax.store.files import fingerprint
 from train.settings import LoopConfig
-
-log = logging.getLogger("cbnc_jax.train")
 
 _LATE = "Event loop is closed"  # What the remaining writes of a failed checkpoint end with.
 

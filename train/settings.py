@@ -1,6 +1,5 @@
 """Settings that all trainers share. Imports no JAX."""
 
-import dataclasses
 from typing import Literal
 
 from cbnc_jax.settings import Settings, within
@@ -8,7 +7,6 @@ from cbnc_jax.settings import Settings, within
 Schedule = Literal["steps", "cosine"]
 
 
-@dataclasses.dataclass(frozen=True)
 class LoopConfig(Settings):
     """Optimisation, by Adam with decoupled weight decay.
 

@@ -1,13 +1,11 @@
 """A folder of sketches to a line for each."""
 
 import json
-import logging
 
+from cbnc_jax.errors import log
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.report.tables import printable
 from cbnc_jax.sketch.classifier import SketchClassifier
-
-log = logging.getLogger(__name__)
 
 
 def classify_folder(sketches: Collection, classifier: SketchClassifier, top: int, as_json: bool) -> int:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-import logging
 from pathlib import Path
 
 import numpy as np
 
+from cbnc_jax.errors import log
 from cbnc_jax.features.descriptors import DescriptorCache
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_photo, require_readable
@@ -24,8 +24,6 @@ from cbnc_jax.store.files import json_lines
 from cbnc_jax.store.folder import Draft, Files
 from cbnc_jax.store.manifest import Kind
 
-log = logging.getLogger(__name__)
-
 CLUSTERS, DUPLICATES = "clusters.jsonl", "duplicates.jsonl"
 _SIDE = 240  # Of GrabCut's input, and of the page's pictures.
 
@@ -34,10 +32,9 @@ def discover_folder(
     images: Collection, to: Destination, matcher: Matcher, config: DiscoveryConfig, cache: Path | None = None
 ) -> dict[Path, str]:
     """Returns the error of each image that could not be read. No result is replaced until all are on disk."""
-    run, settings = FolderRun(images, to, Kind.DISCOVERY), dataclasses.asdict(matcher.config)
-    run.folder.require_replaceable(SUMMARIES, CLUSTERS, DUPLICATES, FIRST_PAGE)
+    run = FolderRun(images, to, Kind.DISCOVERY, summaries=(CLUSTERS, DUPLICATES, FIRST_PAGE))
     require_readable(images.root, images.paths, 2)
-    with run.writing({"settings": settings | {"discovery": dataclasses.asdict(config)}}):
+    with run.writing({"settings": dataclasses.asdict(matcher.config) | {"discovery": dataclasses.asdict(config)}}):
         if config.mirror is None:  # The geometric matcher follows a mirror image by itself.
             config = dataclasses.replace(config, mirror=matcher.config.matcher != "geometric")
         described = DescriptorCache(matcher.describer, cache or to.out / "features")

@@ -1,19 +1,16 @@
 """A folder of groups to a file of class models, and back from such a file to each group's model."""
 
 import dataclasses
-import logging
 import tempfile
 from pathlib import Path
 
 from cbnc_jax.coseg.class_model import ClassModel, existing_models, load_class_models, save_class_models
 from cbnc_jax.coseg.cosegmenter import SINGLE_PHOTO
 from cbnc_jax.coseg.pipeline import Group, Member, Pipeline
-from cbnc_jax.errors import CbncError, UsageError, some_of
+from cbnc_jax.errors import CbncError, UsageError, log, some_of
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.runtime.runner import Job, run
-
-log = logging.getLogger(__name__)
 
 
 def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | None = None, prune: bool = False) -> int:
@@ -22,14 +19,13 @@ def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | N
         photos = tfds.collect_any(images, Path(scratch), depth).sampled(pipeline.config.relevance.sample)
         # The top folder's own name is what a later run can match, unless a folder below has it too.
         names = {name: name if photos.label(name) in photos.groups else photos.label(name) for name in photos.groups}
-        others = {} if prune else {n: model for n, model in existing_models(out).items() if n not in names.values()}
+        others = {n: model for n, model in existing_models(out).items() if not prune and n not in names.values()}
         origin = pipeline.config.relevance.method, pipeline.backbone_id
         if any((model.method, model.backbone) != origin for model in others.values()):
             raise UsageError(
                 f"{out}: holds models of {some_of(list(others))} from other settings; "
                 "use those settings, choose another --out, or drop them with --prune"
             )
-        existing_models(out)
         announce(pipeline, photos)
         photos.fetch()
         groups = {name: Group(sample=len(paths)) for name, paths in photos.groups.items()}

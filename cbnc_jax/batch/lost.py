@@ -9,7 +9,7 @@ from cbnc_jax.io.pixels import encode
 from cbnc_jax.runtime.folder_run import Destination, FolderRun, Row
 from cbnc_jax.runtime.programs import local_devices
 from cbnc_jax.runtime.runner import Job, Stage, on_host
-from cbnc_jax.segswap.synthesis.lost import FEATURES, lost_stages
+from cbnc_jax.segswap.synthesis.segments import FEATURES, lost_stages
 from cbnc_jax.store.files import REVISION, fingerprint
 from cbnc_jax.store.folder import Files
 from cbnc_jax.store.manifest import Kind

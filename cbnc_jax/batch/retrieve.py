@@ -1,14 +1,13 @@
 """Queries and a database of images to a line for each query, and a page of the best hits."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.features.descriptors import DescriptorCache
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_photo, require_readable
@@ -25,8 +24,6 @@ from cbnc_jax.store import migration
 from cbnc_jax.store.files import file_digest, json_lines, write_atomically
 from cbnc_jax.store.folder import OutputFolder
 from cbnc_jax.store.manifest import Kind
-
-log = logging.getLogger(__name__)
 
 _CANDIDATES, _THUMBNAIL, _MOST_SHOWN = 50, 240, 500
 

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import importlib.metadata
-import logging
 import math
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from cbnc_jax.batch.fit import announce, match_models
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
 from cbnc_jax.coseg.segment import Result
-from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.exports import TRAINING_EXPORTS
 from cbnc_jax.exports.datasets import DATASET_FILES, export_dataset
 from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
@@ -34,8 +33,6 @@ from cbnc_jax.runtime.runner import Job
 from cbnc_jax.store.files import REVISION, fingerprint, json_lines
 from cbnc_jax.store.folder import Files
 from cbnc_jax.store.manifest import Kind
-
-log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow")
 _BLOCK = 4096  # The least that a file takes on most disks.

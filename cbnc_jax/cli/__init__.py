@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from cbnc_jax import __version__
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.features.memory import collect_seldom, keep_freed_memory
 from cbnc_jax.report.tables import printable
 
@@ -25,8 +25,6 @@ COMMANDS = {
     "discover": ("segswap", "find the details that a collection repeats"),
     "lost": ("segswap", "write the mask of each photo's most salient object"),
 }
-
-log = logging.getLogger("cbnc_jax")
 
 
 class _Messages(logging.Handler):

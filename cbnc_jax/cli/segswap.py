@@ -1,21 +1,18 @@
 """The arguments of the commands that find repeated details."""
 
-import logging
 from argparse import BooleanOptionalAction
 from pathlib import Path
 
 import jsonargparse
 
 from cbnc_jax.cli.options import add_device_option, add_out_options, recall
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.segswap.settings import DiscoveryConfig, MatchConfig, SearchConfig, search_folder
 from cbnc_jax.settings import flat_settings
 from cbnc_jax.store.folder import remembered_settings
 from cbnc_jax.store.manifest import Kind
-
-log = logging.getLogger(__name__)
 
 
 def match(arguments: list[str]) -> int:

@@ -76,6 +76,9 @@ def load_class_models(path: str | os.PathLike) -> ModelFile:
 
 def existing_models(path: Path) -> dict[str, ClassModel]:
     """Those of a file that is about to be written, which is refused if it holds anything else."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UsageError(f"{path}: cannot be written; choose another folder")
     try:
         return load_class_models(path).models if path.exists() else {}
     except UsageError as error:

@@ -1,7 +1,6 @@
 """Co-segmentation from Python."""
 
 import itertools
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,14 +13,12 @@ from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, PhotoFeatures, Pipeline
 from cbnc_jax.coseg.segment import Result
 from cbnc_jax.coseg.settings import CosegConfig, preset_config
-from cbnc_jax.errors import ImageError, UsageError
+from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.features.extractor import Backbone, Patches
 from cbnc_jax.io.collection import sample_first
 from cbnc_jax.io.images import ImageSource, read_photo, several
 from cbnc_jax.refine.refiner import Refiner
 from cbnc_jax.runtime.runner import Job, on_host, run, stream
-
-log = logging.getLogger(__name__)
 
 SINGLE_PHOTO = "A single photo shares nothing with another, so its mask is of its most salient object."
 

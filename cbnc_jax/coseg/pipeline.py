@@ -7,7 +7,6 @@ Features stay on the device from the backbone to the refiner.
 import dataclasses
 import functools
 import itertools
-import logging
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
 from cbnc_jax.coseg.segment import Result, Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.features.extractor import Backbone, Extractor, Patches
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import Pixels, resize
@@ -30,8 +29,6 @@ from cbnc_jax.refine.grabcut import grabcut_refiner
 from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsample
 from cbnc_jax.runtime.programs import Devices, Program, local_devices
 from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
-
-log = logging.getLogger(__name__)
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
 WORKING_PIXELS = 750_000

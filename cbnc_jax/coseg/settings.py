@@ -1,6 +1,5 @@
 """The settings of co-segmentation, and the presets. Imports no JAX."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -18,7 +17,6 @@ CutMethod = Literal["biased", "plain", "none"]
 Graph = Literal["binary", "soft"]
 
 
-@dataclasses.dataclass(frozen=True)
 class RelevanceConfig(Settings):
     """Step 1: what the photos have in common.
 
@@ -39,7 +37,6 @@ class RelevanceConfig(Settings):
     absent_below: float = within(0.0, 0, 1)
 
 
-@dataclasses.dataclass(frozen=True)
 class CutConfig(Settings):
     """Step 2: cut each photo's graph of patches.
 
@@ -85,7 +82,6 @@ _SOFT_CUT = CutConfig(
 )
 
 
-@dataclasses.dataclass(frozen=True)
 class CosegConfig(Settings):
     """Co-segmentation. The defaults are those of the preset `default`; `load_config` starts from any preset.
 

@@ -1,11 +1,10 @@
 """Scores a folder of predictions against a benchmark's folder of true masks."""
 
-import logging
 from pathlib import Path, PurePosixPath
 
 import cv2
 
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
 from cbnc_jax.io.collection import list_images, subfolder
 from cbnc_jax.io.masks import read_binary_mask, read_grey_mask
@@ -14,8 +13,6 @@ from cbnc_jax.runtime.runner import on_host, stream
 # In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
 IMAGE_FOLDERS = ("image", "images", "img")
 TRUTH_FOLDERS = ("gt", "gts", "binary", "groundtruth")
-
-log = logging.getLogger(__name__)
 
 
 def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:

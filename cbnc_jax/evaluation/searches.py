@@ -153,8 +153,7 @@ def score_details(details: Sequence[Detail], results: Sequence[Sequence[Hit]]) -
         rankings.append([each.path in images for each in found])
         boxes = sorted((each for each in found if each.box), key=lambda each: -(each.box_score or 0))
         landed = [any(n == each.path and box_iou(b, each.box) > _LEAST_OVERLAP for n, b in copies) for each in boxes]  # type: ignore[arg-type]
-        by_pattern[detail.pattern].append(
-            [average_precision(rankings[-1], len(images)), average_precision(landed, len(copies))]
-        )
+        precisions = average_precision(rankings[-1], len(images)), average_precision(landed, len(copies))
+        by_pattern[detail.pattern].append(precisions)
     retrieval, detection = np.mean([np.mean(scores, 0) for scores in by_pattern.values()], 0).tolist()
     return recalls(rankings) | {"mAP": retrieval, "detection mAP": detection}

@@ -107,7 +107,8 @@ class DescriptorCache:
             return job.value
 
         read = on_host(lambda path: self._describer.read(path).pixels[:, :: -1 if mirrored else 1])
-        describe = cached(self.cache, read, *self._describer.stages(), on_host(Descriptor._asdict), names=("summary",))
+        as_arrays = on_host(Descriptor._asdict)
+        describe = cached(self.cache, "images", read, *self._describer.stages(), as_arrays, names=("summary",))
         todo = [path for path in dict.fromkeys(paths) if path not in self.errors]
         label = "Describing mirror images" if mirrored else "Describing"
         for job, path in zip(run([*map(Job, todo)], each_job(identify), *describe, label=label), todo, strict=True):

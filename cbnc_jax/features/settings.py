@@ -1,6 +1,5 @@
 """Which features to take from which network. Imports no JAX."""
 
-import dataclasses
 from typing import Literal
 
 from cbnc_jax.settings import Settings, within
@@ -15,7 +14,6 @@ DINOV2_SMALL = "facebook/dinov2-with-registers-small"
 RESNET_18 = "timm/resnet18.tv_in1k"
 
 
-@dataclasses.dataclass(frozen=True)
 class FeatureConfig(Settings):
     """Patch features.
 
@@ -30,7 +28,6 @@ class FeatureConfig(Settings):
     facet: Facet = "tokens"
 
 
-@dataclasses.dataclass(frozen=True)
 class DescriptorConfig(Settings):
     """The frozen features that are matched.
 

@@ -13,9 +13,8 @@ from cbnc_jax.io.text import numbered_lines
 
 def read_shortlists(file: Path, queries: Sequence[str], database: Sequence[str], count: int) -> dict[str, list[str]]:
     """The best `count` paths of the database for each query."""
-    lists = (
-        _from_matrix(file, queries, database, count) if file.suffix == ".npy" else _from_lines(file, queries, database)
-    )
+    is_matrix = file.suffix == ".npy"
+    lists = _from_matrix(file, queries, database, count) if is_matrix else _from_lines(file, queries, database)
     if missing := [query for query in queries if query not in lists]:
         raise UsageError(f"{file}: has no line for the query {missing[0]}; each query needs one")
     return {query: lists[query][:count] for query in queries}
@@ -44,9 +43,7 @@ def _from_matrix(file: Path, queries: Sequence[str], database: Sequence[str], co
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"{file}: is missing, or is not an array of numbers from numpy.save") from error
     if scores.shape != (len(queries), len(database)) or scores.dtype.kind not in "fiu":
-        raise UsageError(
-            f"{file}: holds {scores.dtype} {scores.shape}; it needs numbers, {len(queries), len(database)}"
-        )
+        raise UsageError(f"{file}: is {scores.dtype} {scores.shape}; it needs numbers, {len(queries), len(database)}")
     paths = sorted(database)
     best = (np.argsort(-row.astype(float), kind="stable")[:count] for row in scores)
     return {query: [paths[i] for i in row] for query, row in zip(sorted(queries), best, strict=True)}

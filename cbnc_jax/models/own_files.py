@@ -71,10 +71,8 @@ def weights_digest(model: nnx.Module) -> str:
 
 
 def encode_weights(model: nnx.Module, kind: str, facts: Mapping[str, Any]) -> bytes:
-    tensors = {
-        ".".join(map(str, path)): np.ascontiguousarray(variable[...])
-        for path, variable in nnx.to_flat_state(nnx.state(model))
-    }
+    variables = nnx.to_flat_state(nnx.state(model))
+    tensors = {".".join(map(str, path)): np.ascontiguousarray(variable[...]) for path, variable in variables}
     return _format(kind).encode({"kind": kind, **facts}, tensors)
 
 

@@ -6,7 +6,7 @@ from jaxtyping import Float, Int, UInt8
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-_CELL = np.array([16, 16, 16, 8, 8])  # Rows, columns, luma, and the two chromas.
+_SPACING = np.array([16, 16, 16, 8, 8])  # Rows, columns, luma, and the two chromas.
 _SMOOTHNESS, _CONFIDENCE, _STEPS = 256.0, 0.999, 25
 
 
@@ -27,9 +27,8 @@ def bilateral_solve(pixels: UInt8[np.ndarray, "H W 3"], target: Float[np.ndarray
 
 def bilateral_grid(pixels: UInt8[np.ndarray, "H W 3"]) -> tuple[Int[np.ndarray, " pixels"], sparse.csr_array]:
     """Each pixel's vertex in the grid of position and colour, and a [1, 2, 1] blur along each of its five axes."""
-    places = (
-        np.dstack([*np.indices(pixels.shape[:2]), cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb)]).reshape(-1, 5) // _CELL
-    )
+    colours = cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb)
+    places = np.dstack([*np.indices(pixels.shape[:2]), colours]).reshape(-1, 5) // _SPACING
     strides = np.cumprod([1, *places.max(0)[:-1] + 2])  # With a gap, so that no axis wraps into the next.
     codes, vertex = np.unique(places @ strides, return_inverse=True)
     following = np.searchsorted(codes, wanted := codes + strides[:, None]).clip(max=len(codes) - 1)

@@ -45,9 +45,8 @@ def crf_refine(
         inside = count(membership * belief[None])
         outside = jnp.maximum(everything - inside, 0)
         # The object is only half normalised: a few stray pixels should not claim their colour for it.
-        odds = (inside / jnp.sqrt(inside.sum(0)[None] + 0.01) + _UNSEEN) / (
-            outside / (outside.sum(0)[None] + 0.01) + _UNSEEN
-        )
+        likelihood = inside / jnp.sqrt(inside.sum(0)[None] + 0.01) + _UNSEEN
+        odds = likelihood / (outside / (outside.sum(0)[None] + 0.01) + _UNSEEN)
         evidence = prior + config.colour_weight * _sum_planes(membership * spread(jnp.log(odds))) + _BIAS
 
         def sweep(_: Array, vote: Float[Array, "H W"]) -> Float[Array, "H W"]:

@@ -1,6 +1,5 @@
 """Settings of the refiners. Imports no JAX."""
 
-import dataclasses
 from typing import Literal
 
 from cbnc_jax.settings import Settings, within
@@ -8,7 +7,6 @@ from cbnc_jax.settings import Settings, within
 RefineMethod = Literal["crf", "grabcut", "none"]
 
 
-@dataclasses.dataclass(frozen=True)
 class GrabCutConfig(Settings):
     """GrabCut, on the host.
 
@@ -23,7 +21,6 @@ class GrabCutConfig(Settings):
     iterations: int = within(1, 1, 100)
 
 
-@dataclasses.dataclass(frozen=True)
 class CrfConfig(Settings):
     """A mean-field CRF, on the device.
 
@@ -42,7 +39,6 @@ class CrfConfig(Settings):
     rounds: int = within(4, 1, 100)
 
 
-@dataclasses.dataclass(frozen=True)
 class RefineConfig(Settings):
     """Step 3: fit the outline to the photo.
 

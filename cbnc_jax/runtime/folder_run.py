@@ -5,12 +5,11 @@ import contextlib
 import dataclasses
 import errno
 import functools
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cbnc_jax.errors import CbncError, ImageError, UsageError, some_of
+from cbnc_jax.errors import CbncError, ImageError, UsageError, log, some_of
 from cbnc_jax.io.collection import Collection, output_stems
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.runtime.processes import ALONE, Processes
@@ -18,8 +17,6 @@ from cbnc_jax.runtime.runner import Job, Stage, each_job, parallel_map, run
 from cbnc_jax.store.files import file_digest, fingerprint, json_lines, write_atomically
 from cbnc_jax.store.folder import Files, OutputFolder
 from cbnc_jax.store.manifest import Kind, image_folders
-
-log = logging.getLogger(__name__)
 
 SUMMARIES = "/summaries"  # The record of the files that describe a whole run. No photo's path starts with a slash.
 RESULTS = "results.jsonl"
@@ -64,6 +61,7 @@ class FolderRun:
         field: str = "mask",
         sources: Mapping[str, Path] | None = None,
         origin: str | None = None,
+        summaries: Sequence[str] = (RESULTS,),
     ) -> None:
         self.photos, self.to, self._image, self._field, self._sources = photos, to, image, field, sources
         self.folder, self.origin = OutputFolder(to.out, kind, to.processes.number), origin or str(photos.root.resolve())
@@ -76,7 +74,7 @@ class FolderRun:
         self._notes: list[tuple[str, dict[str, Any]]] = []
         self.require_apart(image_folders({"kind": kind}))
         self._require_same_photos(list(recorded), listed)
-        self.folder.require_replaceable(SUMMARIES, RESULTS)
+        self.folder.require_replaceable(SUMMARIES, *summaries)
 
     def image(self, path: str) -> str:
         return self._image.format(self.stems[path])

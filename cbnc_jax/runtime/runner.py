@@ -4,7 +4,6 @@ import collections
 import contextlib
 import copy
 import dataclasses
-import logging
 import os
 import sys
 import types
@@ -14,10 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
-from cbnc_jax.errors import ImageError
+from cbnc_jax.errors import ImageError, log
 from cbnc_jax.store.cache import Cache
-
-log = logging.getLogger(__name__)
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -130,7 +127,7 @@ def in_batches(function: Callable[[list[Any]], Iterable[Any]], size: int, worker
     return stage
 
 
-def cached(cache: Cache, *stages: Stage, names: tuple[str, ...] = ()) -> list[Stage]:
+def cached(cache: Cache, what: str, *stages: Stage, names: tuple[str, ...] = ()) -> list[Stage]:
     """`stages` make named arrays. A job whose key the cache has skips them, and gets those of `names`, or else all."""
 
     def look_up(job: Job) -> Any:
@@ -140,7 +137,15 @@ def cached(cache: Cache, *stages: Stage, names: tuple[str, ...] = ()) -> list[St
         cache.put(job.key, job.value)
         return job.value
 
-    return [each_job(look_up), *stages, each_job(keep), reopen]
+    def count(jobs: Iterable[Job]) -> Generator[Job]:
+        found = collections.Counter[bool]()
+        for job in jobs:
+            found[job.is_ready] += 1
+            yield job
+        if found[True]:
+            log.info("Up to date already: %d of %d %s.", found[True], found.total(), what)
+
+    return [each_job(look_up), *stages, each_job(keep), count, reopen]
 
 
 def parallel_map(function: Callable[[In], Out], items: Iterable[In], workers: int | None = None) -> Generator[Out]:

@@ -1,6 +1,5 @@
 """Settings of the matchers, of retrieval and of discovery. Imports no JAX."""
 
-import dataclasses
 import math
 from pathlib import Path
 from typing import Literal
@@ -13,7 +12,6 @@ Architecture = Literal["transformer", "ncnet"]
 Layer = Literal["self", "cross"]
 
 
-@dataclasses.dataclass(frozen=True)
 class GeometricConfig(Settings):
     """The matcher that needs no training. Distances are in patches.
 
@@ -39,7 +37,6 @@ class GeometricConfig(Settings):
             raise UsageError(f"tolerances is {list(self.tolerances)}; it must list one or more positive distances")
 
 
-@dataclasses.dataclass(frozen=True)
 class NetworkConfig(Settings):
     """A trained matcher. The defaults are the paper's transformer.
 
@@ -67,7 +64,6 @@ class NetworkConfig(Settings):
             raise UsageError(f"width is {self.width}; it must be a multiple of 4 and of heads, {self.heads}")
 
 
-@dataclasses.dataclass(frozen=True)
 class ScoreConfig(Settings):
     """The terms of the paper's equation 3.
 
@@ -80,7 +76,6 @@ class ScoreConfig(Settings):
     cosine: bool = True
 
 
-@dataclasses.dataclass(frozen=True)
 class MatchConfig(Settings):
     """Matching.
 
@@ -95,7 +90,6 @@ class MatchConfig(Settings):
     score: ScoreConfig = ScoreConfig()
 
 
-@dataclasses.dataclass(frozen=True)
 class SearchConfig(Settings):
     """Retrieval.
 
@@ -108,7 +102,6 @@ class SearchConfig(Settings):
     detections: int = within(10, 0)
 
 
-@dataclasses.dataclass(frozen=True)
 class DiscoveryConfig(Settings):
     """Discovery.
 

@@ -26,11 +26,7 @@ from cbnc_jax.sketch.settings import EdgeConfig
 
 Edges = UInt8[np.ndarray, "H W 3"]
 
-_WEIGHTLESS: dict[str, Callable] = {
-    "gradient": contours.gradient_edges,
-    "regions": contours.region_edges,
-    "lines": contours.line_edges,
-}
+_WEIGHTLESS = {"gradient": contours.gradient_edges, "regions": contours.region_edges, "lines": contours.line_edges}
 # An outline lies on the mask's edge, and is a few pixels wide. As a share of the longer side:
 _MARGIN = 4 / 256
 
@@ -39,7 +35,7 @@ def detector_stages(config: EdgeConfig, devices: Devices) -> list[Stage]:
     """From a `Photo` to the photo and its maps, which are squares of `config.size` whatever its shape."""
     files, dtype = weight_files(config), jnp.dtype(config.precision)
     networks = {name: for_inference(_load(name, files[name], dtype)) for name in files.keys() - {"forests"}}
-    detectors = {name: detect for name, detect in _WEIGHTLESS.items() if name in config.detectors}
+    detectors: dict[str, Callable] = {name: detect for name, detect in _WEIGHTLESS.items() if name in config.detectors}
     detectors |= {"forests": _forests(files["forests"])} if "forests" in files else {}
 
     def square(photo: Photo) -> Pixels:

@@ -1,6 +1,5 @@
 """Settings of the edge detectors, of rBTE, and of the classifier's network. Imports no JAX."""
 
-import dataclasses
 from typing import Literal, get_args
 
 from cbnc_jax.errors import UsageError
@@ -13,7 +12,6 @@ Input = Literal["rbte", "cutout", "photo"]
 Style = Literal["thin", "ink"]
 
 
-@dataclasses.dataclass(frozen=True)
 class EdgeConfig(Settings):
     """Edge detection.
 
@@ -46,7 +44,6 @@ class EdgeConfig(Settings):
                 raise UsageError(f"the {name} detector needs its published weights; set {name} to their file")
 
 
-@dataclasses.dataclass(frozen=True)
 class GeometryConfig(Settings):
     """The random view of a training sample.
 
@@ -63,7 +60,6 @@ class GeometryConfig(Settings):
     mirror: bool = True
 
 
-@dataclasses.dataclass(frozen=True)
 class RbteConfig(Settings):
     """Randomized binary thin edges. The defaults are the paper's.
 
@@ -84,7 +80,6 @@ class RbteConfig(Settings):
             raise UsageError(f"channels is {list(self.channels)}; it must list some of 0, 1 and 2")
 
 
-@dataclasses.dataclass(frozen=True)
 class SampleConfig(Settings):
     """What the network is shown in training. The defaults are the paper's.
 
@@ -103,7 +98,6 @@ class SampleConfig(Settings):
             raise UsageError(f"inputs is {list(self.inputs)}; it must list some of {', '.join(get_args(Input))}")
 
 
-@dataclasses.dataclass(frozen=True)
 class ClassifierConfig(Settings):
     """The classifier: a backbone with a new linear head.
 

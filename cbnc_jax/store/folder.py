@@ -11,7 +11,6 @@ digest that the journal lists, and any other file is the user's.
 
 import contextlib
 import json
-import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -20,13 +19,11 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from cbnc_jax.errors import CbncError, UsageError, some_of
+from cbnc_jax.errors import CbncError, UsageError, log, some_of
 from cbnc_jax.store import migration
 from cbnc_jax.store.files import Content, file_digest, write_atomically, write_temporary
 from cbnc_jax.store.journal import Journal, Record
 from cbnc_jax.store.manifest import FORMAT_VERSION, MANIFEST, PRIVATE, Kind, read_manifest
-
-log = logging.getLogger(__name__)
 
 Files = Mapping[str, Content | None]  # By path from the folder. `None` keeps a file as it is.
 

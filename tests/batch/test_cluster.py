@@ -1,5 +1,6 @@
 import socket
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,7 @@ def test_two_processes_give_one_merged_result(segment, folder, out, tmp_path):
     assert_same_masks(tmp_path / "two", out)
 
 
+@pytest.mark.slow
 def test_a_refusal_ends_both_processes_without_a_long_wait(folder, out):
     out.mkdir()
     (out / "manifest.json").write_text("mine")

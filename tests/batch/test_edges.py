@@ -17,6 +17,7 @@ def times(out):
     return {path.stem: path.stat().st_mtime_ns for path in (out / "edges").rglob("*.png")}
 
 
+@pytest.mark.slow
 def test_the_shipped_detector_finds_outlines_and_ignores_texture(tmp_path, scenes):
     scene = scenes[0]
     assert edges(save(tmp_path / "cup.png", scene.pixels[:360]), tmp_path / "out") == 0

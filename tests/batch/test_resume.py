@@ -109,6 +109,7 @@ def test_a_disk_that_fills_at_any_point_is_resumed(segment, out, tmp_path, monke
 
 
 @pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 1)])
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_files(folder, out, tmp_path, signal_number, status):
     for copy in range(12):
         shutil.copytree(folder / "a", folder / f"copy{copy}")

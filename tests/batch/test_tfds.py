@@ -1,6 +1,10 @@
 import sys
 
+import pytest
+
 from tests.helpers import finish, iou, load, rows, start
+
+pytestmark = pytest.mark.slow
 
 # In a process of its own, so that TensorFlow and PyTorch never meet.
 SCRIPT = """

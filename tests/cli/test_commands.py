@@ -16,6 +16,7 @@ def test_help_loads_no_heavy_library(command):
     assert not re.search(r"\| +(jax|numpy|cv2)$", imports, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_segmenting_loads_neither_tensorflow_nor_pytorch(folder, tmp_path):
     command = ["-m", "cbnc_jax", "segment", folder, "--out", tmp_path / "out", "--preset", "fast"]
     stdout, stderr = finish(start(sys.executable, "-X", "importtime", *command))
@@ -23,12 +24,14 @@ def test_segmenting_loads_neither_tensorflow_nor_pytorch(folder, tmp_path):
     assert set(re.findall(r"\| +(jax|tensorflow|torch)$", stderr, re.MULTILINE)) == {"jax"}
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_cup(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert float(re.search(r"IoU (\d\.\d+)", capsys.readouterr().out)[1]) > 0.95
     assert load(tmp_path / "demo.png").shape[2] == 3
 
 
+@pytest.mark.slow
 def test_a_flag_beats_the_file_and_a_failed_photo_exits_1(folder, tmp_path, capsys):
     (tmp_path / "c.yaml").write_text("preset: fast\nrelevance:\n  sample: 7\n  rounds: 2\n")
     (folder / "a/bad\x1b[2J.jpg").touch()

@@ -16,6 +16,8 @@ from cbnc_jax.io.pixels import resize
 from cbnc_jax.runtime.runner import stream, usable_cores
 from tests.helpers import exported, iou, save
 
+pytestmark = pytest.mark.slow
+
 BLANK = np.full((90, 120, 3), 200, np.uint8)
 
 

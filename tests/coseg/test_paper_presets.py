@@ -7,6 +7,8 @@ import pytest
 
 from cbnc_jax import PRESETS, Cosegmenter, load_config
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_settings_are_those_of_appendix_a2():
     config = PRESETS["paper"]

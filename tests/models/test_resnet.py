@@ -21,6 +21,8 @@ from tests.helpers import assert_close
 from tests.models import oracles
 from tests.models.oracles import channels_first, channels_last
 
+pytestmark = pytest.mark.slow
+
 IMAGES = np.stack([resize(photo, (70, 97)) for photo in (data.astronaut(), data.coffee())]) / np.float32(64) - 2
 last_level = jax.jit(lambda model, images: model(images)[-1])
 

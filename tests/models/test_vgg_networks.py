@@ -21,6 +21,8 @@ from cbnc_jax.sketch.settings import EdgeConfig
 from tests.helpers import assert_close
 from tests.models.oracles import channels_first, channels_last, conv, random_conv
 
+pytestmark = pytest.mark.slow
+
 PIXELS = resize(data.astronaut(), (48, 48))
 IMAGES = resize(data.astronaut(), (50, 67))[None] / np.float32(255)
 STAGES = [(3, 64, 2), (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)]

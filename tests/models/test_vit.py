@@ -18,6 +18,8 @@ from cbnc_jax.models import hub
 from cbnc_jax.models.vit_weights import load_vit
 from tests.helpers import assert_close
 
+pytestmark = pytest.mark.slow
+
 run = jax.jit(lambda vit, images: vit(images))
 
 

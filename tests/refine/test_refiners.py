@@ -71,6 +71,7 @@ print(jax.device_count())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("machine", "env", "devices"), [("one core", {}, 1), ("four devices", FOUR_DEVICES, 4)])
 def test_the_callback_does_not_hang(machine, env, devices):
     stdout, _ = finish(start(sys.executable, "-c", CALLBACK, machine, env=env | {"JAX_PLATFORMS": "cpu"}), timeout=120)
@@ -84,4 +85,4 @@ def test_the_outline_on_twelve_megapixels_follows_the_object(default):
     (result,) = default([photo])
     outline = cv2.morphologyEx(truth.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     errors = cv2.distanceTransform(1 - outline, cv2.DIST_L2, 5)[result.mask != truth]
-    assert errors.max() < 6  # A cell of the refiner is 12 by 16 pixels here.
+    assert errors.max() < 6  # A pixel of the refiner is 12 by 16 pixels here.

@@ -30,7 +30,7 @@ def test_jobs_keep_their_order_fail_alone_and_fill_their_batches(numbers, size):
 
 def test_a_cached_job_skips_its_stages_and_one_with_no_key_is_not_kept(tmp_path):
     computed = []
-    stages = cached(Cache(tmp_path), on_host(lambda n: computed.append(n) or {"square": np.array(n * n)}, 1))
+    stages = cached(Cache(tmp_path), "squares", on_host(lambda n: computed.append(n) or {"square": np.array(n * n)}, 1))
     for _ in range(2):
         assert [job.value["square"] for job in run([Job(2, key="two"), Job(3)], *stages)] == [4, 9]
     assert computed == [2, 3, 3]

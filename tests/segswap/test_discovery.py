@@ -75,6 +75,7 @@ def test_sparse_eigenvectors_agree_with_numpy():
 
 
 @pytest.mark.parametrize("mirror", ["null", "true"])
+@pytest.mark.slow
 def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed(tmp_path, mirror):
     face, truths = data.chelsea()[20:280, 90:350], {}
     for number, ground in enumerate(

@@ -14,8 +14,8 @@ from cbnc_jax.refine.bilateral import bilateral_solve
 from cbnc_jax.segswap.fields import patch_centres
 from cbnc_jax.segswap.matching.geometric import geometric_match
 from cbnc_jax.segswap.settings import GeometricConfig
-from cbnc_jax.segswap.synthesis.lost import lost_mask
 from cbnc_jax.segswap.synthesis.pasting import affine, random_thin_plate
+from cbnc_jax.segswap.synthesis.segments import lost_mask
 from tests.helpers import exported, iou, load, rows, save
 
 
@@ -59,6 +59,7 @@ def test_the_default_masks_hold_the_shared_cup_and_no_stray_match(matcher, scene
         assert ndimage.distance_transform_edt(~cup)[tuple(points.T[::-1].astype(int))].max() < 36  # Three patches.
 
 
+@pytest.mark.slow
 def test_the_shipped_transformer_masks_the_shared_cup(scenes):
     transformer = Matcher("transformer")
     match = transformer(scenes[0].pixels, scenes[2].pixels)
@@ -66,6 +67,7 @@ def test_the_shipped_transformer_masks_the_shared_cup(scenes):
     assert transformer(data.astronaut(), data.coffee()).forth.mask.mean() < 0.05
 
 
+@pytest.mark.slow
 def test_the_command_writes_masks_at_each_images_size_and_points_in_pixels(tmp_path, capsys):
     whole = data.chelsea()
     a, b = save(tmp_path / "a.png", whole), save(tmp_path / "b.jpg", resize(whole[40:280, 100:400], (480, 600)))
@@ -100,6 +102,7 @@ def test_the_bilateral_solver_snaps_to_colours_and_keeps_a_constant():
     np.testing.assert_allclose(bilateral_solve(data.coffee(), np.full((400, 600), 0.7, np.float32)), 0.7, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_lost_runs_alone(tmp_path, scenes):
     scene = scenes[0]
     assert main(["lost", str(save(tmp_path / "cup.png", scene.pixels)), "--out", str(tmp_path / "out")]) == 0

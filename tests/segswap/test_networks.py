@@ -41,6 +41,7 @@ def sines(rows, columns):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_the_official_checkpoint_agrees_with_pytorch(tmp_path):
     trunk = oracles.random_resnet((3, 4, 6))
     numbers = {"conv1": "0", "bn1": "1", "layer1": "4", "layer2": "5", "layer3": "6"}

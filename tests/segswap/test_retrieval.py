@@ -35,6 +35,7 @@ def search(tmp_path):
     return search
 
 
+@pytest.mark.slow
 def test_places_are_found_scored_shown_and_cached(search, tmp_path, capsys):
     lines = [f"{when}/{name}.png,{100 * n},0" for when in ("day", "night") for n, name in enumerate(PLACES)]
     (tmp_path / "truth.csv").write_text("\n".join(["path,east,north", *lines]))
@@ -58,6 +59,7 @@ def test_places_are_found_scored_shown_and_cached(search, tmp_path, capsys):
     assert before.items() <= cached().items()
 
 
+@pytest.mark.slow
 def test_a_box_is_answered_with_a_box_and_scored_as_brueghel(search, tmp_path, capsys):
     face, canvas = data.astronaut()[20:220, 130:330], data.rocket().copy()
     canvas[230:390, 420:580] = resize(face, (160, 160))
@@ -73,6 +75,7 @@ def test_a_box_is_answered_with_a_box_and_scored_as_brueghel(search, tmp_path, c
     assert capsys.readouterr().out.split()[-5:] == ["100.0"] * 5
 
 
+@pytest.mark.slow
 def test_only_the_users_shortlist_is_ranked(search, tmp_path):
     (tmp_path / "mine.jsonl").write_text('{"query": "cat.png", "matches": ["cup.png", {"path": "cat.png"}]}')
     (row,) = search("night/cat.png", "--shortlist", tmp_path / "mine.jsonl")

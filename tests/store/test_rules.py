@@ -25,7 +25,7 @@ from cbnc_jax.batch.scenes import Scene
 from cbnc_jax.cli import main, run_command
 from cbnc_jax.coseg import pipeline
 from cbnc_jax.features.settings import FeatureConfig
-from cbnc_jax.segswap.synthesis import lost as lost_method
+from cbnc_jax.segswap.synthesis import segments as lost_method
 from tests import tiny
 from tests.helpers import contents, load, rows, save
 from train.command import train

@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 import scipy.io
 from scipy import ndimage
 
 from cbnc_jax.cli import main
 from tests.helpers import finish, load, save, start
 from tests.train.commands import TRAIN
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_detector_is_trained_from_bsds_files_and_used(tmp_path, scenes):

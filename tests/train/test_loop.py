@@ -81,12 +81,14 @@ sys.exit(run_command(lambda _: trainer.run(toy.batches(5)), []))
     assert toy.trainer(tmp_path).step == 5
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_four_devices_resumes_on_one(whole, tmp_path):
     assert finish(start(*TOY, tmp_path, 15, env=FOUR_DEVICES))[0].split()[0] == "4"
     assert toy.trainer(tmp_path).step == 15
     np.testing.assert_allclose(toy.weights(finished(tmp_path).model), toy.weights(whole.model), atol=0.02)
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one(whole, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

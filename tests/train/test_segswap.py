@@ -59,6 +59,7 @@ def test_a_mismatched_pair_with_the_same_source_is_no_negative():
         (NetworkConfig(layers=("cross", "self"), positions=(), width=8), ("transported",)),
     ],
 )
+@pytest.mark.slow
 def test_a_step_against_the_gradient_lowers_an_ablations_loss(network, terms):
     model = build_matcher(network, DescriptorConfig(precision="float32"), 3)
     pairs = PAIRS._replace(a=0.3 * PAIRS.a, b=0.3 * PAIRS.a)
@@ -67,6 +68,7 @@ def test_a_step_against_the_gradient_lowers_an_ablations_loss(network, terms):
     assert objective(jax.tree.map(lambda weight, slope: weight - 1e-3 * jnp.sign(slope), model, gradients))[0] < before
 
 
+@pytest.mark.slow
 def test_both_stages_run_from_unlabelled_photos(tmp_path, photos):
     for number, photo in enumerate(photos):
         save(tmp_path / f"photos/{number}.png", photo)

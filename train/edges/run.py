@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import scipy.io
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.features.settings import RESNET_18
 from cbnc_jax.io.collection import list_images
 from cbnc_jax.io.images import read_photo
@@ -26,8 +25,6 @@ from train.batches import threaded_batches
 from train.command import TrainingRun
 from train.edges.settings import EdgeTraining
 from train.loop import Scalars, Trainer
-
-log = logging.getLogger("cbnc_jax.train")
 
 WEIGHTS = "edges.safetensors"
 # Edge pixels are rare; unweighted, their probabilities would use little of the 8 bits that store them.

@@ -1,14 +1,11 @@
 """The settings of `python -m train.edges`. Imports no JAX."""
 
-import dataclasses
-
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.settings import Precision
 from cbnc_jax.settings import Settings, within
 from train.settings import LoopConfig
 
 
-@dataclasses.dataclass(frozen=True)
 class EdgeTraining(Settings):
     """An edge detector's training.
 

@@ -1,7 +1,6 @@
 """A matcher's masks on synthetic pairs: scored, and in the second stage mined for unrelated pairs that fool it."""
 
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from cbnc_jax.errors import log
 from cbnc_jax.evaluation.metrics import iou
 from cbnc_jax.features.descriptors import PatchFeatures
 from cbnc_jax.runtime.programs import Program, local_devices
@@ -19,8 +19,6 @@ from train.loop import Trainer
 from train.segswap.loss import PairBatch
 from train.segswap.pairs import Pairs, TrainingPair
 from train.segswap.settings import SegSwapTraining
-
-log = logging.getLogger("cbnc_jax.train")
 
 _DRAWS = 5
 

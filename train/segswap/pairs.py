@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import logging
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from cbnc_jax.errors import CbncError, ImageError
+from cbnc_jax.errors import CbncError, ImageError, log
 from cbnc_jax.features.descriptors import Describer, PatchFeatures
 from cbnc_jax.io.collection import collect
 from cbnc_jax.io.images import read_small
@@ -21,8 +20,6 @@ from cbnc_jax.segswap.synthesis.restyle import adain_restyle, repaint
 from cbnc_jax.segswap.synthesis.segments import Annotated
 from cbnc_jax.store.cache import Cache
 from train.segswap.settings import PairConfig
-
-log = logging.getLogger("cbnc_jax.train")
 
 _ATTEMPTS = 200
 

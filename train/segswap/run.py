@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from cbnc_jax.batch.lost import lost_folder
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.features.descriptors import Describer
 from cbnc_jax.io.collection import group_paths, list_images
 from cbnc_jax.io.masks import counterparts
@@ -30,8 +29,6 @@ from train.segswap.loss import PairBatch, matching_loss
 from train.segswap.mining import score_masks, train_on_hard_negatives
 from train.segswap.pairs import Pairs
 from train.segswap.settings import SegSwapTraining
-
-log = logging.getLogger("cbnc_jax.train")
 
 _ONE_IN = 20  # Photos are held out for the test.
 

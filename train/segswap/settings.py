@@ -1,6 +1,5 @@
 """The settings of `python -m train.segswap`. Imports no JAX."""
 
-import dataclasses
 from typing import Literal
 
 from cbnc_jax.errors import UsageError
@@ -11,7 +10,6 @@ from train.settings import LoopConfig
 Term = Literal["mask", "transported", "field", "weak", "overlap"]
 
 
-@dataclasses.dataclass(frozen=True)
 class PairConfig(Settings):
     """The synthetic pairs.
 
@@ -38,7 +36,6 @@ class PairConfig(Settings):
     styles: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class LossConfig(Settings):
     """The loss.
 
@@ -63,7 +60,6 @@ class LossConfig(Settings):
             raise UsageError("terms is empty; list some of mask, transported, field, weak and overlap")
 
 
-@dataclasses.dataclass(frozen=True)
 class MiningConfig(Settings):
     """Hard negatives: unrelated images in which the matcher sees something shared.
 
@@ -87,7 +83,6 @@ class MiningConfig(Settings):
             raise UsageError(f"drawn_above is {self.drawn_above}; it must be from 0 to hard_above, {self.hard_above}")
 
 
-@dataclasses.dataclass(frozen=True)
 class SegSwapTraining(Settings):
     """A matcher's training.
 

@@ -1,7 +1,6 @@
 """From labelled photos to training examples: masks, edge maps, and a picture of both."""
 
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from cbnc_jax.batch.edges import EdgeOptions, edges_folder
 from cbnc_jax.batch.segment import segment_folder
 from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.coseg.settings import load_config
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_small
@@ -32,8 +31,6 @@ from cbnc_jax.store.files import file_digest, fingerprint
 from cbnc_jax.store.manifest import Kind
 from train.command import TrainingRun
 from train.sketch.settings import SketchTraining
-
-log = logging.getLogger("cbnc_jax.train")
 
 _PREVIEWED, _DRAWS, _TILE = 8, 4, 168
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.runtime.programs import Program, local_devices
 from cbnc_jax.runtime.runner import stream
-from cbnc_jax.sketch.network import SketchNetwork
+from cbnc_jax.sketch.classifier import SketchNetwork
 from cbnc_jax.sketch.views import Example
 from cbnc_jax.store.cache import Cache
 from cbnc_jax.store.files import fingerprint

@@ -1,28 +1,31 @@
 """The stages of `python -m train.sketch`, in order."""
 
 import dataclasses
-import logging
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from flax import nnx
 
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.io.pixels import encode
 from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
-from cbnc_jax.sketch.classifier import SketchClassifier
-from cbnc_jax.sketch.network import FILE, SketchNetwork, encode_classifier, load_classifier, pretrained_backbone
+from cbnc_jax.sketch.classifier import (
+    FILE,
+    SketchClassifier,
+    SketchNetwork,
+    encode_classifier,
+    load_classifier,
+    pretrained_backbone,
+)
 from cbnc_jax.store.files import write_atomically
 from train.command import TrainingRun
 from train.sketch import fit, scores
 from train.sketch.data import Preparation, preview
 from train.sketch.demo_data import demo_files
 from train.sketch.settings import SketchTraining
-
-log = logging.getLogger("cbnc_jax.train")
 
 
 def train(config: SketchTraining, run: TrainingRun) -> int:

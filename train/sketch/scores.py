@@ -1,13 +1,13 @@
 """Tests a trained classifier on sketches, and on the edges of validation photos."""
 
 import collections
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cbnc_jax.errors import log
 from cbnc_jax.evaluation.ranking import Accuracy, accuracy, most_confused
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_small
@@ -17,8 +17,6 @@ from cbnc_jax.sketch.classifier import SketchClassifier
 from cbnc_jax.sketch.rbte import fixed_rbte
 from cbnc_jax.sketch.views import render, scaled_views, single_view
 from train.sketch.settings import SketchTraining
-
-log = logging.getLogger("cbnc_jax.train")
 
 _SCALES, _SOFTMAXES = ("single", "multi"), ("full", "subset")
 

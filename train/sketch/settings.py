@@ -1,7 +1,5 @@
 """The settings of `python -m train.sketch`. Imports no JAX."""
 
-import dataclasses
-
 from cbnc_jax.coseg.settings import CutMethod, Preset
 from cbnc_jax.errors import UsageError
 from cbnc_jax.settings import Settings, within
@@ -9,7 +7,6 @@ from cbnc_jax.sketch.settings import ClassifierConfig, EdgeConfig, SampleConfig
 from train.settings import LoopConfig
 
 
-@dataclasses.dataclass(frozen=True)
 class SegmentConfig(Settings):
     """The co-segmentation behind `masks: cbnc`. For more control, run `cbnc segment` and pass its folder.
 
@@ -24,7 +21,6 @@ class SegmentConfig(Settings):
     refine: bool = True
 
 
-@dataclasses.dataclass(frozen=True)
 class SketchTraining(Settings):
     """A sketch classifier's training.
 

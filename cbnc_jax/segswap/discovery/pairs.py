@@ -54,10 +54,8 @@ def discover(matcher: Matcher, described: DescriptorCache, files: Sequence[Path]
     duplicates = _duplicates(flows, len(summaries), config.duplicates_above)
     # Two partners of one image close a cycle only if they have been matched too.
     partners = _partners(scores, duplicates, config.partners)
-    match(
-        "Closing cycles",
-        sorted({_ordered(*two) for own in partners.values() for two in itertools.combinations(own, 2)} - tried),
-    )
+    closing = {_ordered(*two) for own in partners.values() for two in itertools.combinations(own, 2)}
+    match("Closing cycles", sorted(closing - tried))
     partners = _partners(scores, duplicates, config.partners)
     graph = correspondence_graph(flows, sorted({_ordered(i, j) for i, own in partners.items() for j in own}), config)
     return Discovery(find_clusters(graph, config), duplicates, graph)
@@ -83,7 +81,7 @@ def _matched(
 
     method = [matcher.digest, variants, config.least_cosine, config.least_overlap]
     jobs = [Job(pair, key="pairs/" + fingerprint([method, [described.keys[f, False] for f in pair]])) for pair in pairs]
-    stages = cached(described.cache, on_host(load), matcher.program.devices.stage(compare), on_host(judge))
+    stages = cached(described.cache, "pairs", on_host(load), matcher.program.devices.stage(compare), on_host(judge))
     return (job.value for job in run(jobs, *stages, label=label))
 
 

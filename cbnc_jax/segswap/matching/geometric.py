@@ -72,9 +72,8 @@ def _follow(similarity: Cosines, nearest: Array, returning: Array, config: Geome
 
 def _cosine_at(similarity: Cosines, places: Float[Array, "h w 2"]) -> Float[Array, "h w"]:
     column, row = jnp.unstack(jnp.floor(places).astype(int), axis=-1)
-    return similarity[
-        (*jnp.indices(row.shape), row.clip(0, similarity.shape[2] - 1), column.clip(0, similarity.shape[3] - 1))
-    ]
+    inside = row.clip(0, similarity.shape[2] - 1), column.clip(0, similarity.shape[3] - 1)
+    return similarity[(*jnp.indices(row.shape), *inside)]
 
 
 def _agreed(flow: Flow, reverse: Flow) -> Flow:
@@ -113,9 +112,8 @@ def _local_affine(here: Array, there: Array, weight: Float[Array, "h w"], reach:
     """Moving least squares. The window has a long tail, so a patch with no trusted match near it follows far ones."""
     centre = here.mean((0, 1), keepdims=True)
     x, y, u, v = (*jnp.moveaxis(here - centre, -1, 0), *jnp.moveaxis(there - centre, -1, 0))
-    terms = (weight + 1e-9)[None] * jnp.stack(
-        [jnp.ones_like(x), x, y, u, v, x * x, x * y, y * y, x * u, y * u, x * v, y * v]
-    )
+    terms = jnp.stack([jnp.ones_like(x), x, y, u, v, x * x, x * y, y * y, x * u, y * u, x * v, y * v])
+    terms *= (weight + 1e-9)[None]
     sums = blur(terms, reach) + _TAIL * blur(terms, 3 * reach) + _TAIL**2 / 4 * terms.mean((1, 2), keepdims=True)
     mx, my, mu, mv, xx, xy, yy, xu, yu, xv, yv = sums[1:] / sums[:1]
     xx, xy, yy = xx - mx * mx + 0.05, xy - mx * my, yy - my * my + 0.05

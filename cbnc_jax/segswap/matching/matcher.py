@@ -52,10 +52,7 @@ class Match:
     @property
     def masks(self) -> list[Bool[np.ndarray, "_H _W"]]:
         """The shared part of each image, at its size."""
-        return [
-            enlarged_mask(flow.mask, shape) > 0
-            for flow, shape in zip((self.forth, self.back), self.shapes, strict=True)
-        ]
+        return [enlarged_mask(self.forth.mask, self.shapes[0]) > 0, enlarged_mask(self.back.mask, self.shapes[1]) > 0]
 
     @property
     def points(self) -> Float[np.ndarray, "n 2 2"]:

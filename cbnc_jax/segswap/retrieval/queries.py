@@ -63,9 +63,7 @@ def inside_image(box: Box, shape: tuple[int, ...]) -> Box:
     """Clipped to the image, since boxes drawn by hand often overshoot."""
     left, top, right, bottom = np.clip(box, 0, [shape[1], shape[0]] * 2).tolist()
     if not (right - left >= 1 and bottom - top >= 1):
-        raise ImageError(
-            f"the box {list(box)} is empty in its {shape[1]} x {shape[0]} pixels; give left top right bottom"
-        )
+        raise ImageError(f"the box {list(box)} is empty in {shape[1]} x {shape[0]} pixels; give left top right bottom")
     return left, top, right, bottom
 
 

@@ -110,9 +110,8 @@ def paste(
     for segment, box in zip(source.segments, boxes, strict=True):
         share = rng.choice(_SHARES, p=_CHANCES) if len(boxes) == 1 else rng.uniform(0.5, 1)
         warps.append(warp := _placement(segment, box, share, rng))
-        pixels = _blend(
-            warp.move(source.pixels, cv2.BORDER_REFLECT), warp.move(segment.astype(np.float32)) > 0.5, pixels, poisson
-        )
+        moved = warp.move(segment.astype(np.float32)) > 0.5
+        pixels = _blend(warp.move(source.pixels, cv2.BORDER_REFLECT), moved, pixels, poisson)
     if bend:
         spline = random_thin_plate(rng)
         pixels, warps = spline.move(pixels, cv2.BORDER_REFLECT), [warp.then(spline) for warp in warps]
@@ -125,11 +124,8 @@ def _two_boxes(rng: np.random.Generator) -> list[Region]:
     """Two halves or two quarters, in either order: 16 layouts."""
     first, second, whole = (0.0, 0.5 - _GAP), (0.5 + _GAP, 1.0), (0.0, 1.0)
     quarters = itertools.product((first, second), repeat=2)
-    layouts = [
-        ((first, whole), (second, whole)),
-        ((whole, first), (whole, second)),
-        *itertools.combinations(quarters, 2),
-    ]
+    halves = [((first, whole), (second, whole)), ((whole, first), (whole, second))]
+    layouts = [*halves, *itertools.combinations(quarters, 2)]
     boxes = [(x[0], y[0], x[1], y[1]) for x, y in layouts[rng.integers(len(layouts))]]
     return boxes[:: rng.choice([-1, 1])]
 
