@@ -22,6 +22,7 @@ from cbnc_jax.coseg.segment import Result, Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.errors import UsageError, log
 from cbnc_jax.features.extractor import Backbone, Extractor, Patches
+from cbnc_jax.features.memory import release_freed_memory
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.refine.crf import crf_refine
@@ -35,7 +36,7 @@ WORKING_PIXELS = 750_000
 
 # A photo whose thumbnail spans no more grey levels than this shows nothing. A ViT would still find "structure".
 _BLANK_RANGE = 5
-_FIT_BATCH = 8
+_FIT_BATCH, _BATCHES_A_TRIM = 8, 32
 
 
 class PhotoFeatures(NamedTuple):
@@ -89,6 +90,7 @@ class Pipeline:
         self._snaps = refiner is None and config.refine.method == "crf"
         longer = dataclasses.replace(config.cut, steps=min(4 * config.cut.steps, 1024))
         self.segmenter, self._retry = self._program(config), self._program(dataclasses.replace(config, cut=longer))
+        self._batches = itertools.count(1)
         self._compiled: Future[None] | None = None
 
     @functools.cached_property
@@ -154,6 +156,8 @@ class Pipeline:
         described = self.extractor.program.on_device([member.inputs for member in members])
         for member, patches in zip(members, described, strict=True):
             member.inputs, member.features = {}, PhotoFeatures(*patches)
+        if not next(self._batches) % _BATCHES_A_TRIM:
+            release_freed_memory()
         return members
 
     def fit(self, members: Sequence[Member]) -> ClassModel:

@@ -1,4 +1,4 @@
-"""How a command's process treats its memory. These settings hold for the whole process, so the classes leave them."""
+"""How a process treats its memory. The settings hold for the whole process, so only commands make them."""
 
 import atexit
 import ctypes
@@ -6,6 +6,7 @@ import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _THREAD_HEAP = 64 << 20  # With this much padding, glibc keeps a thread's heap when it empties.
 
 
@@ -14,9 +15,15 @@ def keep_freed_memory() -> None:
 
     For a convolution that can take as long as the arithmetic. Call this before JAX is imported.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         for option, value in ((_M_TOP_PAD, _THREAD_HEAP), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Each thread has a heap of its own, and what is free in one is of no use to the others."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def collect_seldom() -> None:
