@@ -1,12 +1,15 @@
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
-from PIL import Image
+import skimage
+from PIL import Image, ImageCms
 
 CBNC = [sys.executable, "-m", "cbnc_jax"]
 FOUR_DEVICES = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
@@ -31,6 +34,14 @@ def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def adobe_rgb(pixels):
+    """The same colours in Adobe RGB, and that profile."""
+    with Image.open(Path(skimage.__file__).parent / "data/rocket.jpg") as rocket:
+        profile = rocket.info["icc_profile"]
+    srgb = ImageCms.createProfile("sRGB")
+    return np.asarray(ImageCms.profileToProfile(Image.fromarray(pixels), srgb, io.BytesIO(profile))), profile
 
 
 def load(path):

@@ -20,7 +20,11 @@ from cbnc_jax.store.manifest import Kind
 
 CONFIGS = Path(__file__).parent / "configs"
 PREVIEW, SCORES = "preview.png", "scores.json"
-_KINDS = {"sketch": Kind.SKETCH_RUN, "edges": Kind.EDGES_RUN, "segswap": Kind.MATCHER_RUN}
+_TRAINERS = {  # The kind of each one's folder, and the configuration to start from.
+    "sketch": (Kind.SKETCH_RUN, "sketchy_cpu"),
+    "edges": (Kind.EDGES_RUN, "edges"),
+    "segswap": (Kind.MATCHER_RUN, "segswap_cpu"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +61,8 @@ class TrainingRun:
 
 def parse(name: str, description: str | None, settings: type[Config], arguments: list[str]) -> tuple[Config, Namespace]:
     """The settings, and the other options. A file is a whole recipe, so with one the run's last settings are unused."""
-    parser = Parser(f"python -m train.{name}", description, "--config FILE", settings, shipped=CONFIGS)
+    kind, recipe = _TRAINERS[name]
+    parser = Parser(f"cbnc train {name}", description, f"--config {recipe} --data DIR", settings, shipped=CONFIGS)
     parser.add_argument("--out", metavar="RUN", help="The folder for the run. By default, runs/ and the file's name.")
     parser.add_argument("--prune", action="store_true", help="Delete the masks and edges of photos that are gone.")
     add_device_option(parser)
@@ -66,7 +71,7 @@ def parse(name: str, description: str | None, settings: type[Config], arguments:
     def out(given: Namespace) -> Path:
         return Path(given.out or Path("runs") / Path(given.config[-1] if given.config else name).stem)
 
-    config, given = parser.read(arguments, lambda g: {} if g.config else remembered_settings(out(g), _KINDS[name]))
+    config, given = parser.read(arguments, lambda g: {} if g.config else remembered_settings(out(g), kind))
     given.out = out(given)
     return config, given
 
@@ -87,5 +92,5 @@ def train(name: str, description: str | None, settings: type[Any], arguments: li
     with joined(given.cluster) as processes:
         local_devices(given.device)
         require_even_batches(config.loop)
-        run = TrainingRun(OutputFolder(given.out, _KINDS[name], processes.number), processes, given.prune)
+        run = TrainingRun(OutputFolder(given.out, _TRAINERS[name][0], processes.number), processes, given.prune)
         return int(bool(importlib.import_module(f"train.{name}.run").train(config, run)))

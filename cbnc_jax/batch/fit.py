@@ -49,20 +49,19 @@ def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | N
     return len(failures)
 
 
-def match_models(file: Path, photos: Collection, pipeline: Pipeline) -> dict[str, ClassModel]:
-    """A file's only model serves every group; several are matched by name."""
+def match_models(file: Path, photos: Collection, pipeline: Pipeline) -> dict[str, tuple[str, ClassModel]]:
+    """Each group's model, with its name. A file's only model serves every group; several are matched by name."""
     models, preset = load_class_models(file)
     try:
         models = {name: pipeline.check(model) for name, model in models.items()}
     except UsageError as error:
         raise UsageError(f"{file}, of preset {preset}: {error}") from error
-    if len(models) == 1:
-        return dict.fromkeys(photos.groups, *models.values())
-    matched, known = {}, some_of(list(models))
+    matched = {}
     for group in photos.groups:
-        if (model := models.get(group) or models.get(photos.label(group))) is None:
-            raise UsageError(f"{file}: has no model for {photos.label(group)}; name the folder as one of {known}")
-        matched[group] = model
+        name = next(iter(models)) if len(models) == 1 else group if group in models else photos.label(group)
+        if name not in models:
+            raise UsageError(f"{file}: has no model for {name}; name the folder as one of {some_of(list(models))}")
+        matched[group] = name, models[name]
     return matched
 
 

@@ -17,9 +17,9 @@ from cbnc_jax.batch.fit import announce, match_models
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
 from cbnc_jax.coseg.segment import Result
-from cbnc_jax.errors import ImageError, UsageError, log
+from cbnc_jax.errors import ImageError, UsageError, log, some_of
 from cbnc_jax.exports import TRAINING_EXPORTS
-from cbnc_jax.exports.datasets import DATASET_FILES, export_dataset
+from cbnc_jax.exports.datasets import DATASET_FILES, class_of, export_dataset
 from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection, sample_of
@@ -61,6 +61,10 @@ def segment_folder(
     corrected += run.plan_missing(exports=segmenting.exports)
     if leads:
         announce(pipeline, photos, fitting=not segmenting.models)
+        if served := [
+            f"{segmenting.served_by.get(g, photos.label(g))} for {photos.label(g)}" for g in segmenting.models
+        ]:
+            log.info("Class models: %s", some_of(served))
     with run.writing(segmenting.manifest()):
         if leads:
             photos.fetch()
@@ -98,11 +102,14 @@ class _Segmenting:
         self.run.require_apart(self.exports)
         datasets = (file for kind, file in DATASET_FILES.items() if kind in self.exports)
         self.run.folder.require_replaceable(SUMMARIES, FIRST_PAGE, *datasets)
-        self.models = match_models(options.class_model, self.photos, pipeline) if options.class_model else {}
+        matched = match_models(options.class_model, self.photos, pipeline) if options.class_model else {}
+        self.models = {group: model for group, (_, model) in matched.items()}
+        # A photo's class is its group, unless that is served by a model of another name.
+        self.served_by = {group: name for group, (name, _) in matched.items() if name != self.photos.label(group)}
         # Numbers are only ever added, so that the label images of earlier runs stay true.
         self.classes: dict[str, int] = dict(earlier.get("classes", {}))
         for group in self.photos.groups:
-            self.classes.setdefault(group, len(self.classes) + 1)
+            self.classes.setdefault(self.served_by.get(group, group), len(self.classes) + 1)
         # A trial is timed, so it reuses nothing.
         self._method = [REVISION, pipeline.identity(), not options.sample or time.time_ns()]
 
@@ -165,7 +172,7 @@ class _Segmenting:
         return [{"path": row["path"], "group": groups.get(row["path"]), "presence": 0.0} | row for row in rows]
 
     def write_summaries(self, rows: Sequence[Row]) -> None:
-        photos, out, groups = self.photos, self.run.to.out, {row["group"] for row in rows}
+        photos, out, groups = self.photos, self.run.to.out, {*map(class_of, rows)}
         categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
         pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
         datasets = export_dataset(self.exports, out, rows, categories)
@@ -203,7 +210,7 @@ class _Segmenting:
         def key(path: str) -> str:
             return fingerprint([group_key, known[path].digest])
 
-        return self.run.plan(paths, key, is_mended, group=name, exports=self.exports)
+        return self.run.plan(paths, key, is_mended, group=name, category=self.served_by.get(name), exports=self.exports)
 
     def _outputs(
         self, job: Job, result: Result, photo: Photo | None, corrected: np.ndarray | None = None
@@ -213,6 +220,7 @@ class _Segmenting:
         left, top, width, height = cv2.boundingRect(mask)
         row = {
             "group": job.facts["group"],
+            **({"class_model": category} if (category := job.facts.get("category")) else {}),
             "status": result.status,
             "presence": round(result.presence, 4),
             "certainty": round(result.certainty, 4),
@@ -221,13 +229,13 @@ class _Segmenting:
             "area": cv2.countNonZero(mask),
             "box": [left, top, left + width, top + height] if width else None,
         }
-        pixels = photo and photo.pixels
-        if photo and photo.pixels.shape[:2] != photo.shape and NEED_THE_PHOTO.intersection(self.exports):
-            pixels = read_photo(self.photos.root / job.name).pixels
+        stored, is_changed = photo, photo and (photo.pixels.shape[:2] != photo.shape or "icc_profile" in photo.tags)
+        if is_changed and NEED_THE_PHOTO.intersection(self.exports):
+            stored = read_photo(self.photos.root / job.name, srgb=False)
         return row, {
             self.run.image(job.name): encode(mask) if corrected is None else None,
             THUMBNAIL.format(stem): photo and thumbnail(photo.pixels, result.relevance, result.refined),
-            **export_images(self.exports, stem, mask, soft, pixels, self.classes[job.facts["group"]]),
+            **export_images(self.exports, stem, mask, soft, stored, self.classes[category or job.facts["group"]]),
         }
 
 

@@ -16,7 +16,7 @@ from cbnc_jax.store.manifest import Kind
 
 def segment(arguments: list[str]) -> int:
     """Writes the mask of the object that each folder's photos share. Run it again to resume."""
-    parser = Parser("cbnc segment", segment.__doc__, "IMAGES --out OUT", CosegConfig, PRESETS)
+    parser = Parser("cbnc segment", segment.__doc__, "photos --out out --export cutouts coco", CosegConfig, PRESETS)
     add, kinds = parser.add_argument, get_args(Export)
     add_group_options(parser)
     add_out_options(parser, "masks/, results.jsonl and report.html")
@@ -50,7 +50,7 @@ def _starting_point(given: Namespace) -> dict[str, Any]:
 
 def fit(arguments: list[str]) -> int:
     """Saves what each folder's photos share, for `cbnc segment --class-model`."""
-    parser = Parser("cbnc fit", fit.__doc__, "IMAGES --out FILE", CosegConfig, PRESETS)
+    parser = Parser("cbnc fit", fit.__doc__, "photos --out models.safetensors", CosegConfig, PRESETS)
     add_group_options(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="The safetensors file to write, or to add to.")
     parser.add_argument("--prune", action="store_true", help="Drop the file's models of other groups.")
@@ -71,7 +71,7 @@ def _fitted_with(given: Namespace) -> dict[str, Any]:
 
 def demo(arguments: list[str]) -> int:
     """Composes six scenes that share a cup, segments them, and draws each step."""
-    parser = Parser("cbnc demo", demo.__doc__)
+    parser = Parser("cbnc demo", demo.__doc__, "--preset fast")
     parser.add_argument("--out", default="cbnc-demo", metavar="DIR", help="The folder for the scenes and the picture.")
     parser.add_argument("--preset", type=Preset, default="default", help="The method and its models.")
     add_device_option(parser)
@@ -89,17 +89,18 @@ def demo(arguments: list[str]) -> int:
 
 def evaluate(arguments: list[str]) -> int:
     """Scores binary or grey masks by class and overall: J, P, MAE, maximum F and S-measure."""
-    parser = Parser("cbnc evaluate", evaluate.__doc__)
+    parser = Parser("cbnc evaluate", evaluate.__doc__, "out dataset/gt")
     parser.add_argument("masks", metavar="MASKS", help="An output folder, or any folder of <class>/<stem>.png.")
     parser.add_argument("truth", metavar="TRUTH", help="The true masks, or the dataset folder that holds them.")
     parser.add_argument("--json", action="store_true", help="Print JSON instead of a table.")
+    parser.add_argument("--subset", action="store_true", help="Leave out the true masks that have no prediction.")
     _, given = parser.read(arguments)
 
     from cbnc_jax.evaluation.folders import score_folders
     from cbnc_jax.evaluation.metrics import summarise
     from cbnc_jax.report.tables import text_table
 
-    images = score_folders(Path(given.masks), Path(given.truth))
+    images = score_folders(Path(given.masks), Path(given.truth), given.subset)
     classes = {name: summarise({name: scores}) for name, scores in images.items()}
     overall = summarise(images)
     if given.json:

@@ -24,7 +24,7 @@ def add_out_options(parser: Parser, holds: str) -> None:
 
 
 def add_device_option(parser: Parser) -> None:
-    parser.add_argument("--device", type=Literal["cpu", "gpu", "tpu"] | None, help="Use these devices, or fail.")
+    parser.add_argument("--device", type=Literal["cpu", "gpu", "tpu"] | None, help="cpu, gpu or tpu: use it or fail.")
 
 
 def recall(kind: Kind) -> Callable[[Namespace], dict[str, Any]]:

@@ -17,7 +17,7 @@ from cbnc_jax.store.manifest import Kind
 
 def match(arguments: list[str]) -> int:
     """Finds what two images share. Writes both masks, the correspondences and a picture, and prints the score."""
-    parser = Parser("cbnc match", match.__doc__, "A B --out OUT", MatchConfig)
+    parser = Parser("cbnc match", match.__doc__, "a.jpg b.jpg --out match", MatchConfig)
     parser.add_argument("a", metavar="A", help="An image.")
     parser.add_argument("b", metavar="B", help="Another.")
     parser.add_argument("--out", required=True, help="The folder for the masks, match.json and match.png.")
@@ -59,7 +59,7 @@ def retrieve(arguments: list[str]) -> int:
 
 
 def _retrieve_arguments(arguments: list[str]) -> tuple[MatchConfig, jsonargparse.Namespace]:
-    parser = Parser("cbnc retrieve", retrieve.__doc__, "QUERIES DATABASE --out FILE", MatchConfig)
+    parser = Parser("cbnc retrieve", retrieve.__doc__, "query.jpg photos --out found.jsonl", MatchConfig)
     add = parser.add_argument
     add("queries", metavar="QUERIES", help="An image, or a folder of images.")
     add("database", metavar="DATABASE", help="A folder of images.")
@@ -81,7 +81,7 @@ def _retrieve_arguments(arguments: list[str]) -> tuple[MatchConfig, jsonargparse
 
 def discover(arguments: list[str]) -> int:
     """Finds the details that three or more images repeat, with their masks, and the images that are duplicates."""
-    parser = Parser("cbnc discover", discover.__doc__, "IMAGES --out OUT", MatchConfig)
+    parser = Parser("cbnc discover", discover.__doc__, "photos --out clusters", MatchConfig)
     parser.add_argument("images", metavar="IMAGES", help="A folder of images, with all below it.")
     add_out_options(parser, "clusters.jsonl, the masks and report.html")
     parser.add_argument("--cache", metavar="DIR", help="Keep features and matches here, to share them between runs.")
@@ -101,7 +101,7 @@ def discover(arguments: list[str]) -> int:
 
 def lost(arguments: list[str]) -> int:
     """Writes the mask of each photo's most salient object, by LOST. Run it again to resume."""
-    parser = Parser("cbnc lost", lost.__doc__)
+    parser = Parser("cbnc lost", lost.__doc__, "photos --out salient")
     parser.add_argument("images", metavar="IMAGES", help="A folder of photos or of such folders, or a photo.")
     add_out_options(parser, "masks/ and results.jsonl")
     parser.add_argument("--coarse", action=BooleanOptionalAction, default=False, help="Leave out the bilateral solver.")

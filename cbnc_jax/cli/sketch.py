@@ -1,5 +1,8 @@
-"""The arguments of the commands for edges and sketches."""
+"""The arguments of the commands for edges, sketches and training."""
 
+import argparse
+import importlib
+import sys
 from pathlib import Path
 
 from cbnc_jax.cli.options import add_device_option, add_out_options, recall
@@ -11,7 +14,7 @@ from cbnc_jax.store.manifest import Kind
 
 def edges(arguments: list[str]) -> int:
     """Writes three edge maps of each photo, as the channels of one image. Run it again to resume."""
-    parser = Parser("cbnc edges", edges.__doc__, "IMAGES --out OUT", EdgeConfig)
+    parser = Parser("cbnc edges", edges.__doc__, "photos --out edges --masks out", EdgeConfig)
     parser.add_argument("images", metavar="IMAGES", help="A folder of photos or of such folders, or a photo.")
     add_out_options(parser, "edges/ and results.jsonl")
     parser.add_argument("--masks", type=str | None, help="Keep the edges inside these masks, from any tool.")
@@ -34,7 +37,7 @@ def edges(arguments: list[str]) -> int:
 
 def classify(arguments: list[str]) -> int:
     """Names what each sketch shows, with a classifier from `python -m train.sketch`."""
-    parser = Parser("cbnc classify", classify.__doc__)
+    parser = Parser("cbnc classify", classify.__doc__, "drawing.png --checkpoint runs/demo")
     parser.add_argument("sketches", metavar="SKETCHES", help="A sketch, or a folder of sketches or of such folders.")
     parser.add_argument("--checkpoint", required=True, metavar="RUN", help="A training run, or its classifier file.")
     parser.add_argument("--json", action="store_true", help="Print a line of JSON for each sketch.")
@@ -54,3 +57,11 @@ def classify(arguments: list[str]) -> int:
     options = {"classes": given.classes, "multi_scale": not given.single_scale, "device": given.device}
     classifier = SketchClassifier(given.checkpoint, **options)
     return int(bool(classify_folder(sketches, classifier, given.top, given.json)))
+
+
+def train(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="cbnc train", description="The same as `python -m train.NAME`.")
+    parser.add_argument("name", choices=("sketch", "segswap", "edges"), help="Follow it with --help for its options.")
+    name = parser.parse_args(arguments[:1]).name
+    sys.path.insert(0, str(Path(__file__).parents[2]))  # Ahead of a train.py in the user's folder.
+    return importlib.import_module(f"train.{name}.__main__").run(arguments[1:])

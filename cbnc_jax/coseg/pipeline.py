@@ -166,7 +166,8 @@ class Pipeline:
         for start in range(0, len(patches), _FIT_BATCH):
             features, attention = first_device.gather(patches[start : start + _FIT_BATCH])
             batches.append(FeatureBatch(features, np.arange(_FIT_BATCH) < len(patches) - start, attention))
-        model = jax.device_get(fit_batches(batches, self.config.relevance))
+        with self.devices.default():
+            model = jax.device_get(fit_batches(batches, self.config.relevance))
         if model.residual > TOLERANCE:
             log.warning("A group has no clear first direction (residual %.1e); check its masks.", model.residual)
         return model

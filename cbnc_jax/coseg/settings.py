@@ -140,6 +140,6 @@ def load_config(
     preset: str = "default", overrides: Mapping[str, Any] | None = None, file: str | os.PathLike | None = None
 ) -> CosegConfig:
     """A preset, changed by a YAML file and then by `overrides`, such as `{"cut.tau": 0.3}`."""
-    parser, start = Parser("cbnc segment", None, None, CosegConfig, PRESETS), vars(preset_config(preset))
+    parser, start = Parser("cbnc segment", settings=CosegConfig, presets=PRESETS), vars(preset_config(preset))
     arguments = [] if file is None else [f"--config={os.fspath(file)}"]
     return parser.read(arguments, lambda given: start, overrides=overrides)[0]

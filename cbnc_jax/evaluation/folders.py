@@ -7,16 +7,16 @@ import cv2
 from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
 from cbnc_jax.io.collection import list_images, subfolder
-from cbnc_jax.io.masks import read_binary_mask, read_grey_mask
+from cbnc_jax.io.masks import read_mask
 from cbnc_jax.runtime.runner import on_host, stream
 
 # In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
 IMAGE_FOLDERS = ("image", "images", "img")
-TRUTH_FOLDERS = ("gt", "gts", "binary", "groundtruth")
+TRUTH_FOLDERS = ("gt", "gts", "binary", "groundtruth", "segmentationclass")
 
 
-def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:
-    """For each class, its (prediction, truth) pairs. Every true mask needs a prediction."""
+def pair_masks(masks: Path, truth: Path, subset: bool) -> dict[str, list[tuple[Path, Path]]]:
+    """For each class, its (prediction, truth) pairs. Every true mask needs a prediction, unless `subset`."""
     masks, truth = subfolder(masks, ("masks",)), subfolder(truth, TRUTH_FOLDERS)
     predictions = _by_stem(masks)
     classes: dict[str, list[tuple[Path, Path]]] = {}
@@ -26,10 +26,12 @@ def pair_masks(masks: Path, truth: Path) -> dict[str, list[tuple[Path, Path]]]:
             classes.setdefault(str(stem.parent), []).append((predictions[stem], path))
         else:
             missing.append(stem)
-    if missing:
+    if missing and subset and classes:
+        log.warning("Left out %d true masks that have no prediction, such as %s.", len(missing), missing[0])
+    elif missing:
         raise CbncError(
             f"{masks / missing[0]}.png: no such prediction ({len(missing)} missing in all); "
-            f"every mask in {truth} needs one of the same name"
+            f"every mask in {truth} needs one of the same name, or pass --subset"
         )
     return classes
 
@@ -44,18 +46,18 @@ def _by_stem(root: Path) -> dict[PurePosixPath, Path]:
     return found
 
 
-def score_folders(masks: Path, truth: Path) -> dict[str, list[ImageScores]]:
+def score_folders(masks: Path, truth: Path, subset: bool = False) -> dict[str, list[ImageScores]]:
     """The scores of every image, by class. `summarise` reduces them."""
     resized = []
 
     def score(pair: tuple[Path, Path]) -> ImageScores:
-        predicted, true = read_grey_mask(pair[0]), read_binary_mask(pair[1])
-        if predicted.shape != true.shape:
+        predicted, true = read_mask(pair[0], soft=True).grey, read_mask(pair[1])
+        if predicted.shape != true.grey.shape:
             resized.append(pair[0])
-            predicted = cv2.resize(predicted, true.shape[::-1])
-        return score_image(predicted, true)
+            predicted = cv2.resize(predicted, true.grey.shape[::-1])
+        return score_image(predicted, true.binary, true.void)
 
-    classes = {name: list(stream(pairs, on_host(score))) for name, pairs in pair_masks(masks, truth).items()}
+    classes = {name: list(stream(pairs, on_host(score))) for name, pairs in pair_masks(masks, truth, subset).items()}
     if resized:
         log.warning("Resized %d predictions, such as %s, to the size of their true masks.", len(resized), min(resized))
     return classes

@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from cbnc_jax.io.pixels import Mask
+
 Counts = Float[np.ndarray, "2 256"]  # Of the background's pixels and of the object's, by predicted level.
 Values = Float[np.ndarray, "256"]  # What each level stands for, from 0 to 1.
 
@@ -40,9 +42,11 @@ class Scores(NamedTuple):
         return [str(self.images), f"{self.J:.1f}", f"{self.P:.1f}", *(f"{value:.3f}" for value in self[3:])]
 
 
-def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Bool[np.ndarray, "H W"]) -> ImageScores:
+def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Mask, void: Mask | None = None) -> ImageScores:
     """J and P cut the prediction at half grey. The other three first stretch it to the full range, as is customary."""
-    quadrants = [_count(predicted[part], truth[part]) for part in _quadrants(truth) if truth[part].size]
+    labels = truth.view(np.uint8) if void is None or void.all() else truth + np.uint8(2) * void  # No bin takes a 2.
+    quadrants = [_count(predicted[part], labels[part]) for part in _quadrants(truth) if truth[part].size]
+    quadrants = [counts for counts in quadrants if counts.any()]
     counts = np.sum(quadrants, 0)
     low, high = np.flatnonzero(counts.sum(0))[[0, -1]] / 255
     values = np.arange(256) / 255
@@ -70,8 +74,8 @@ def summarise(classes: Mapping[str, Sequence[ImageScores]]) -> Scores:
     )
 
 
-def _count(predicted: UInt8[np.ndarray, "H W"], truth: Bool[np.ndarray, "H W"]) -> Counts:
-    return cv2.calcHist([truth.view(np.uint8), predicted], [0, 1], None, [2, 256], [0, 2, 0, 256]).astype(float)
+def _count(predicted: UInt8[np.ndarray, "H W"], labels: UInt8[np.ndarray, "H W"]) -> Counts:
+    return cv2.calcHist([labels, predicted], [0, 1], None, [2, 256], [0, 2, 0, 256]).astype(float)
 
 
 def _quadrants(truth: Bool[np.ndarray, "H W"]) -> list[tuple[slice, slice]]:

@@ -3,9 +3,11 @@
 import collections
 import csv
 import io
+import itertools
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +41,7 @@ def read_truth(file: Path, queries: Sequence[Query], root: Path, database: Seque
         return _of_details(file, {query.name: query for query in queries}, database)
     files = [root / path for path in database]
     positions = read_positions(file, [query.file for query in queries] + files)
+    _require_metres(file, np.unique(list(positions.values()), axis=0), radius)
 
     def score(answers: Sequence[Answer]) -> dict[str, dict[str, float]]:
         before = {answer.query.file: [root / path for path in answer.shortlist] for answer in answers}
@@ -64,7 +67,14 @@ def _of_details(file: Path, queries: dict[str, Query], database: Sequence[str]) 
 def read_positions(file: Path, images: Sequence[Path]) -> dict[Path, Position]:
     """From a CSV file of `path,x,y`, or with a header that names those columns. Paths start at the file's folder."""
     positions: dict[Path, Position] = {}
-    for number, (name, x, y) in _rows(file):
+    rows = list(_rows(file))
+    # One comma that cannot part thousands shows that all are decimal commas.
+    has_decimal_commas = any(
+        re.search(r",(?!\d{3}\b)[^.]*$|\..*,|^-?(0|\d{4,}),", x) for _, row in rows for x in row[1:]
+    )
+    for number, (name, x, y) in rows:
+        if has_decimal_commas:
+            x, y = (re.sub(r"\.(?=\d{3}\b)", "", value).replace(",", ".") for value in (x, y))
         try:
             position = float(x), float(y)
         except ValueError as error:
@@ -98,10 +108,22 @@ def score_places(
     return scores
 
 
+def _require_metres(file: Path, places: np.ndarray, radius: float) -> None:
+    """Degrees are numbers too. By them, all of a town lies within a metre."""
+    steps = KDTree(places).query(places, 2)[0][:, 1]
+    if np.linalg.norm(np.ptp(places, axis=0)) <= radius or (np.abs(places).max() <= 360 and np.median(steps) < 0.01):
+        raise UsageError(
+            f"{file}: its positions are too close together to be metres; convert degrees, or lower --radius"
+        )
+
+
 def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     text = read_text(file)
-    reader = csv.reader(io.StringIO(text), delimiter=max("\t;,", key=text.lstrip().partition("\n")[0].count))
+    last = text.strip().rpartition("\n")[2]
+    reader = csv.reader(io.StringIO(text), delimiter=next((mark for mark in "\t;" if last.count(mark) >= 2), ","))
     rows = [(number, [cell.strip() for cell in row]) for number, row in enumerate(reader, 1) if "".join(row).strip()]
+    # A title, or a spreadsheet's `sep=` line, has too few fields to be a header or a position.
+    rows = list(itertools.dropwhile(lambda row: sum(map(bool, row[1])) < 3, rows))
     header = [cell.lower() for cell in rows[0][1]] if rows else []
     named = [next((i for i, cell in enumerate(header) if cell in names), None) for names in _COLUMNS]
     columns = [0, 1, 2] if None in named else [i for i in named if i is not None]

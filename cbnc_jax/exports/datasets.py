@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.runtime.folder_run import Row
 from cbnc_jax.runtime.runner import on_host, stream
-from cbnc_jax.store.files import Content, json_lines
+from cbnc_jax.store.files import Content, fingerprint, json_lines
 
 DATASET_FILES = {"boxes": "boxes.jsonl", "coco": "coco.json", "labels": "classes.json"}
 
@@ -20,7 +20,7 @@ DATASET_FILES = {"boxes": "boxes.jsonl", "coco": "coco.json", "labels": "classes
 def export_dataset(
     kinds: Collection[str], out: Path, rows: Sequence[Row], categories: Mapping[str, Row]
 ) -> dict[str, Content]:
-    """By path. `categories` gives each group its `id` and `name`. A file is made only as it is read."""
+    """By path. `categories` gives each class its `id` and `name`. A file is made only as it is read."""
     found = [row for row in rows if row.get("box")]
     contents: dict[str, Content] = {
         "boxes": json_lines({field: row[field] for field in ("path", "group", "box")} for row in found),
@@ -28,6 +28,10 @@ def export_dataset(
         "coco": _coco(out, found, categories),
     }
     return {file: contents[kind] for kind, file in DATASET_FILES.items() if kind in kinds}
+
+
+def class_of(row: Row) -> str:
+    return row.get("class_model") or row["group"]
 
 
 def run_lengths(mask: Bool[np.ndarray, "H W"]) -> list[int]:
@@ -38,16 +42,15 @@ def run_lengths(mask: Bool[np.ndarray, "H W"]) -> list[int]:
 
 
 def _coco(out: Path, rows: Sequence[Row], categories: Mapping[str, Row]) -> Iterator[bytes]:
-    def image(number: int, row: Row) -> Row:
-        return {"id": number, "file_name": row["path"], "width": row["width"], "height": row["height"]}
+    def image(row: Row) -> Row:
+        return {"id": _image_id(row), "file_name": row["path"], "width": row["width"], "height": row["height"]}
 
-    def annotation(number: int) -> Row:
-        row = rows[number - 1]
+    def annotation(row: Row) -> Row:
         mask = read_binary_mask(out / row["mask"])
         return {
-            "id": number,
-            "image_id": number,
-            "category_id": categories[row["group"]]["id"],
+            "id": _image_id(row),
+            "image_id": _image_id(row),
+            "category_id": categories[class_of(row)]["id"],
             "segmentation": {"size": mask.shape, "counts": run_lengths(mask)},
             "area": cv2.countNonZero(mask.view(np.uint8)),
             "bbox": cv2.boundingRect(mask.view(np.uint8)),
@@ -57,8 +60,8 @@ def _coco(out: Path, rows: Sequence[Row], categories: Mapping[str, Row]) -> Iter
 
     lists: dict[str, Any] = {
         "categories": categories.values(),
-        "images": (image(number, row) for number, row in enumerate(rows, 1)),
-        "annotations": stream(range(1, len(rows) + 1), on_host(annotation)),
+        "images": map(image, rows),
+        "annotations": stream(rows, on_host(annotation)),
     }
     yield b'{"info": {"description": "Masks predicted by cbnc-jax"}, "licenses": []'
     for name, items in lists.items():
@@ -67,3 +70,8 @@ def _coco(out: Path, rows: Sequence[Row], categories: Mapping[str, Row]) -> Iter
             yield (b",\n" if index else b"\n") + json.dumps(item, separators=(",", ":")).encode()
         yield b"]"
     yield b"}\n"
+
+
+def _image_id(row: Row) -> int:
+    """From the path alone, so that other photos cannot change it. 52 bits fit the floats of JavaScript and COCOeval."""
+    return int(fingerprint(row["path"])[:13], 16)

@@ -4,21 +4,21 @@ from collections.abc import Collection
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
 
 from cbnc_jax.exports import TRAINING_EXPORTS
-from cbnc_jax.io.pixels import Pixels, encode
+from cbnc_jax.io.images import Photo
+from cbnc_jax.io.masks import Grey
+from cbnc_jax.io.pixels import encode
 from cbnc_jax.report import pictures
 
 NEED_THE_PHOTO = frozenset({"cutouts", "crops", "overlays"})
 
-Grey = UInt8[np.ndarray, "H W"]
-
 
 def export_images(
-    kinds: Collection[str], stem: str, mask: Grey, soft: Grey, pixels: Pixels | None, label: int
+    kinds: Collection[str], stem: str, mask: Grey, soft: Grey, photo: Photo | None, label: int
 ) -> dict[str, bytes | None]:
-    """By path. `mask` is 0 or 255. Without `pixels`, those that need the photo are `None`."""
+    """By path. `mask` is 0 or 255. Without the `photo`, those that need it are `None`."""
+    pixels = photo.pixels if photo else None
     left, top, width, height = cv2.boundingRect(mask)
 
     def make(kind: str) -> np.ndarray:
@@ -32,5 +32,6 @@ def export_images(
     for kind in sorted((NEED_THE_PHOTO | {"soft", "labels"}).intersection(kinds)):
         if width or kind not in TRAINING_EXPORTS:
             file = f"{kind}/{stem}.{'jpg' if kind == 'overlays' else 'png'}"
-            files[file] = None if pixels is None and kind in NEED_THE_PHOTO else encode(make(kind), file[-4:])
+            tags = photo.tags if photo and kind in NEED_THE_PHOTO else {}
+            files[file] = None if not photo and kind in NEED_THE_PHOTO else encode(make(kind), file[-4:], **tags)
     return files

@@ -26,7 +26,7 @@ from cbnc_jax.store.cache import Cache
 from cbnc_jax.store.files import REVISION, file_digest, fingerprint
 
 _RESNET_STAGES, _RESNET_STRIDE = 3, 16
-_POSITIONAL_DIRECTIONS = 4
+_POSITIONAL_DIRECTIONS, _FEW = 4, 8
 
 PatchFeatures = Float[np.ndarray, "h w d"]
 
@@ -41,7 +41,8 @@ class Descriptor(NamedTuple):
 class Describer:
     def __init__(self, config: DescriptorConfig, devices: Devices) -> None:
         self.config = config
-        self._backbone = backbone = load_backbone(config.backbone, jnp.dtype(config.precision), _RESNET_STAGES)
+        with devices.default():
+            self._backbone = backbone = load_backbone(config.backbone, jnp.dtype(config.precision), _RESNET_STAGES)
         if isinstance(backbone, ViT):
             self.stride, self.width = backbone.config.patch, backbone.config.width
         else:
@@ -52,13 +53,13 @@ class Describer:
 
     def __call__(self, photos: Sequence[UInt8[np.ndarray, "_H _W 3"]], grid: int | None = None) -> list[Descriptor]:
         """Each photo as a square of `grid` patches a side; by default, of the configured size."""
-        return list(stream(photos, *self.stages(grid)))
+        return list(stream(photos, *self.stages(self.program if len(photos) >= _FEW else self.program.single, grid)))
 
     def read(self, image: ImageSource) -> Photo:
         """No larger than describing needs."""
         return read_photo(image, (2 * self.config.size) ** 2)
 
-    def stages(self, grid: int | None = None) -> list[Stage]:
+    def stages(self, program: Program, grid: int | None = None) -> list[Stage]:
         """From pixels to a `Descriptor`."""
 
         def finish(output: tuple[np.ndarray, np.ndarray]) -> Descriptor:
@@ -69,7 +70,7 @@ class Describer:
             return Descriptor(patches.astype(jnp.dtype(self.config.precision)), summary)
 
         side = self.stride * (grid or self.grid)
-        return [on_host(lambda pixels: resize(pixels, (side, side))), self.program.stage, on_host(finish)]
+        return [on_host(lambda pixels: resize(pixels, (side, side))), program.stage, on_host(finish)]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -82,7 +83,7 @@ class Describer:
         if isinstance(self._backbone, ResNet):
             return np.zeros((0, self.width), np.float32)
         noise = np.random.default_rng(0).normal(128, 60, (self.config.size, self.config.size, 3))
-        ((patches, _),) = self.program([noise.clip(0, 255).astype(np.uint8)])
+        ((patches, _),) = self.program.single([noise.clip(0, 255).astype(np.uint8)])
         _, directions = np.linalg.eigh(np.cov(patches.reshape(-1, self.width).T))
         return directions.T[-_POSITIONAL_DIRECTIONS:].astype(np.float32)
 
@@ -108,7 +109,9 @@ class DescriptorCache:
 
         read = on_host(lambda path: self._describer.read(path).pixels[:, :: -1 if mirrored else 1])
         as_arrays = on_host(Descriptor._asdict)
-        describe = cached(self.cache, "images", read, *self._describer.stages(), as_arrays, names=("summary",))
+        describe = cached(
+            self.cache, "images", read, *self._describer.stages(self._describer.program), as_arrays, names=("summary",)
+        )
         todo = [path for path in dict.fromkeys(paths) if path not in self.errors]
         label = "Describing mirror images" if mirrored else "Describing"
         for job, path in zip(run([*map(Job, todo)], each_job(identify), *describe, label=label), todo, strict=True):

@@ -74,7 +74,7 @@ class Extractor:
             if config.model not in vits:
                 files = hub.locate(config.model)
                 self.weight_digests[config.model] = files.sha256
-                with jax.default_device(devices.all[0]):
+                with devices.default():
                     vits[config.model] = load_vit(files, jnp.dtype(precision))
             require_multiple(config.size, vits[config.model].config.patch, config.model)
         self._dtype = jnp.dtype(precision)

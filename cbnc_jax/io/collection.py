@@ -10,12 +10,14 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log, some_of
 from cbnc_jax.io.images import SUFFIXES
-from cbnc_jax.store.manifest import image_folders, output_manifest
+from cbnc_jax.store.manifest import PRIVATE, image_folders, output_manifest
 
 # Thumbnail and resource folders that archivers and file servers leave beside photos.
 _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
+_FRAMES = "give a video as a folder of its frames, such as `ffmpeg -i clip.mp4 -r 2 frames/%05d.jpg` writes"
 
 TOP_GROUP = "."
 
@@ -25,15 +27,16 @@ def subfolder(root: Path, names: tuple[str, ...]) -> Path:
     return next((child for child in sorted(root.glob("*/")) if child.name.lower() in names), root)
 
 
-def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> list[str]:
+def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False, quiet: bool = True) -> list[str]:
     """Sorted paths relative to `root`, with forward slashes. Links are followed, unless they lead back up."""
-    suffixes = tuple(SUFFIXES)
+    suffixes, others = tuple(SUFFIXES), collections.Counter[str]()
 
     def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
             raise UsageError(f"{folder}: cannot be listed ({error.strerror}); give a readable folder") from error
+        is_output = any(entry.name == PRIVATE for entry in entries)
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _CLUTTER:
                 continue
@@ -44,10 +47,22 @@ def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False)
                     yield from walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
             elif entry.name.lower().endswith(suffixes):
                 yield prefix + entry.name
+            elif not is_output:
+                others[Path(entry.name).suffix.lower() or "without a suffix"] += 1
 
-    paths = list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents})))
+    if root.is_file():
+        others[root.suffix.lower()] += 1
+    paths = [] if others else list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents})))
+    passed = some_of([f"{count} {suffix}" for suffix, count in others.most_common()])
+    passed = passed and f"Passed over files that are not images: {passed}" + f"; {_FRAMES}" * any(
+        map(others.get, _VIDEOS)
+    )
     if not paths:
-        raise UsageError(f"{root}: holds no images; the suffixes read are {' '.join(sorted(SUFFIXES))}")
+        raise UsageError(
+            f"{root}: holds no images; the suffixes read are {' '.join(sorted(SUFFIXES))}. {passed}".strip()
+        )
+    if passed and not quiet:
+        log.warning("%s", passed)
     return paths
 
 
@@ -95,7 +110,8 @@ def collect(images: Path, group_depth: int | None = None) -> Collection:
     if images.is_file() and images.suffix.lower() in SUFFIXES:
         return Collection(images.parent, {TOP_GROUP: [images.name]})
     written = functools.cache(lambda parent: image_folders(output_manifest(parent)))
-    return group_paths(images, list_images(images, lambda folder: folder.name in written(folder.parent)), group_depth)
+    paths = list_images(images, lambda folder: folder.name in written(folder.parent), quiet=False)
+    return group_paths(images, paths, group_depth)
 
 
 def group_paths(root: Path, paths: Iterable[str], depth: int | None = None) -> Collection:

@@ -1,6 +1,7 @@
 """Images with a class each: from class folders, from Im4Sketch's list files, or from TFDS."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from cbnc_jax.errors import UsageError
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import TOP_GROUP, Collection, collect
+from cbnc_jax.io.images import SUFFIXES
 from cbnc_jax.io.text import numbered_lines
 from cbnc_jax.io.tfds import collect_dataset
 from cbnc_jax.store.files import fingerprint
@@ -18,6 +20,7 @@ _OTHER_SUFFIXES = (".jpg", ".png", ".jpeg")
 def collect_labelled(sources: Sequence[str], base: Path, scratch: Path) -> Collection:
     """A group for each class, in the order of their names. `sources` are relative to `base`; TFDS goes to `scratch`."""
     labels: dict[Path, str] = {}
+    spellings: dict[str, str] = {}
     roots, datasets = set(), []
     for source in sources:
         if tfds.is_dataset(source):
@@ -30,6 +33,8 @@ def collect_labelled(sources: Sequence[str], base: Path, scratch: Path) -> Colle
         roots.add(root)
         for path, label in entries:
             label = unicodedata.normalize("NFC", label)  # macOS spells folder names the other way.
+            if (first := spellings.setdefault(" ".join(label.split()).casefold(), label)) != label:
+                raise UsageError(f"{path}: has the class {label!r}, and other images {first!r}; spell them alike")
             if labels.setdefault(path, label) != label:
                 raise UsageError(f"{path}: is listed as both {labels[path]} and {label}; keep one")
     if not labels:
@@ -55,14 +60,24 @@ def _of_folders(images: Collection) -> tuple[Path, Iterator[tuple[Path, str]]]:
 
 
 def read_list(path: Path) -> Iterator[tuple[Path, str]]:
-    """The archives list some images under another suffix than they have, so the usual ones are tried."""
+    """Im4Sketch's lines of `path label`. Both may hold spaces, so the path ends where it names an image."""
+    folder = path.resolve().parent
     for place, line in numbered_lines(path):
-        if len(fields := line.rsplit(maxsplit=1)) != 2:
+        splits = [(line[: gap.start()], line[gap.end() :]) for gap in re.finditer(r"\s+", line)]
+        if not splits:
             raise UsageError(f"{place}: is not `path label`; separate the two with a space, not a comma")
-        image = Path(os.path.normpath(path.resolve().parent / fields[0].replace("\\", "/")))
-        found = next(
-            filter(Path.is_file, (image, *map(image.with_suffix, _OTHER_SUFFIXES if image.name else ()))), None
-        )
-        if found is None:
-            raise UsageError(f"{place}: {image} does not exist; a line is a path from the list's folder and one word")
-        yield found, fields[1]
+        found = ((image, label) for name, label in splits if (image := _listed_image(folder, _unquoted(name))))
+        if (entry := next(found, None)) is None:
+            raise UsageError(f"{place}: its image does not exist in {folder}; a line is `path label`, with no comma")
+        yield entry[0], " ".join(_unquoted(entry[1]).split())
+
+
+def _listed_image(folder: Path, name: str) -> Path | None:
+    """The archives list some images under another suffix than they have, so the usual ones are tried."""
+    image = Path(os.path.normpath(folder / name.replace("\\", "/")))
+    others = _OTHER_SUFFIXES if image.name and image.suffix.lower() in {"", *SUFFIXES} else ()
+    return next(filter(os.path.isfile, (image, *map(image.with_suffix, others))), None)
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 2 and text[0] + text[-1] in ('""', "''", "“”") else text

@@ -1,8 +1,12 @@
 """Arrays of pixels: resized, and encoded as files."""
 
+import io
+from typing import Any
+
 import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
+from PIL import Image
 
 from cbnc_jax.errors import ImageError
 
@@ -37,8 +41,12 @@ def looks_alike(look: int | None, pixels: Pixels) -> bool:
     return look is not None and (look ^ look_of(pixels)).bit_count() <= 8
 
 
-def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
-    """Grey, RGB or RGBA pixels as the bytes of a file."""
+def encode(pixels: np.ndarray, suffix: str = ".png", **tags: Any) -> bytes:
+    """Grey, RGB or RGBA pixels as the bytes of a file. OpenCV is faster, and cannot write a photo's `tags`."""
+    if tags:
+        kind = Image.registered_extensions()[suffix]
+        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=88, compress_level=1, **tags)
+        return file.getvalue()
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
     options = [cv2.IMWRITE_JPEG_QUALITY, 88] if suffix == ".jpg" else []

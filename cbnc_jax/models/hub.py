@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import huggingface_hub
-from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import HFValidationError
 
 from cbnc_jax.errors import CbncError, UsageError
 
@@ -59,10 +59,11 @@ def locate(name: str) -> ModelFiles:
 
 def _fetch(name: str, file: str, revision: str | None) -> Path:
     try:
-        try:
-            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision, local_files_only=True))
-        except LocalEntryNotFoundError:
-            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+        # `hf_hub_download` makes a request even with `local_files_only`.
+        cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file, revision=revision)
+        )
     except HFValidationError as error:
         raise UsageError(f"{name}: neither a folder nor the name of a model on huggingface.co") from error
     except Exception as error:  # The HTTP client's errors share no base with the hub's.

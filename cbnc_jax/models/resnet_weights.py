@@ -33,7 +33,7 @@ def _plain_name(name: str) -> str:
     """MoCo nests torchvision's names. SegSwap's checkpoint numbers the network's parts instead."""
     if numbered := re.fullmatch(r"backbone\.(\d)(\..*)", name):
         return {"0": "conv1", "1": "bn1"}.get(numbered[1], f"layer{int(numbered[1]) - 3}") + numbered[2]
-    return re.sub(r"^(state_dict\.)?(module\.)?(encoder_q\.)?", "", name)
+    return re.sub(r"^(state_dict\.|model\.)?(module\.)?(encoder_q\.)?", "", name)
 
 
 def _rules(stages: int) -> list[Rule]:

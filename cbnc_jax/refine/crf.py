@@ -34,10 +34,10 @@ def crf_refine(
     links = config.smoothness * _links(colours)
 
     def count(weights: Float[Array, "k H W"]) -> Float[Array, "k a a"]:
-        return (rows / rows.sum(0)[None]).T @ (weights @ (columns / columns.sum(0)[None]))
+        return exact_matmul((rows / rows.sum(0)[None]).T, exact_matmul(weights, columns / columns.sum(0)[None]))
 
     def spread(counts: Float[Array, "k a a"]) -> Float[Array, "k H W"]:
-        return (rows / rows.sum(1)[:, None]) @ counts @ (columns / columns.sum(1)[:, None]).T
+        return exact_matmul(exact_matmul(rows / rows.sum(1)[:, None], counts), (columns / columns.sum(1)[:, None]).T)
 
     everything = count(membership)
 

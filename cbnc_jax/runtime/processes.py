@@ -4,13 +4,16 @@ import atexit
 import contextlib
 import dataclasses
 import heapq
+import ipaddress
 import itertools
 import math
 import os
+import socket
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.store.folder import OutputFolder
 
 _WEEK_MS = 7 * 24 * 3600 * 1000
@@ -56,13 +59,21 @@ class Processes:
     def wait_for_all(self) -> None:
         """Through the coordination service of `jax.distributed`, which notices a lost process."""
         if self.count > 1:
-            from jax.errors import JaxRuntimeError
             from orbax.checkpoint import multihost
 
-            try:
-                multihost.get_barrier_sync_fn()(key=f"cbnc {next(_barriers)}", timeout_ms=_WEEK_MS)
-            except JaxRuntimeError as error:
-                raise CbncError("another process stopped; run the same command again to resume") from error
+            errors, key = [], f"cbnc {next(_barriers)}"
+
+            def wait() -> None:
+                try:
+                    multihost.get_barrier_sync_fn()(key=key, timeout_ms=_WEEK_MS)
+                except RuntimeError as error:
+                    errors.append(error)
+
+            # On a thread of its own, since the call cannot be interrupted.
+            (waiting := threading.Thread(target=wait, daemon=True)).start()
+            waiting.join()
+            if errors:
+                raise CbncError("another process stopped; run the same command again to resume") from errors[0]
 
     @contextlib.contextmanager
     def writing(self, folder: OutputFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
@@ -103,14 +114,13 @@ def joined(config: DistributedConfig) -> Iterator[Processes]:
         return
     import jax
 
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    place = config.coordinator, config.processes, config.process
+    method = (
+        None if config.detect or None in place else "deactivate"
+    )  # Or SLURM's variables would hide all GPUs but one.
     try:
-        jax.distributed.initialize(
-            config.coordinator,
-            config.processes,
-            config.process,
-            # Left alone, the coordinator would listen on every interface.
-            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", config.coordinator),
-        )
+        jax.distributed.initialize(*place, _own_gpus(), method, coordinator_bind_address=_bind_address(config))
     except (ValueError, RuntimeError) as error:
         raise CbncError(
             f"the cluster cannot be joined ({error}); give --cluster.coordinator, --cluster.processes "
@@ -122,3 +132,28 @@ def joined(config: DistributedConfig) -> Iterator[Processes]:
         # JAX's own exit would wait for the other processes, which are waiting for this one.
         atexit.register(os._exit, 2 if isinstance(error, UsageError) else 1)
         raise
+
+
+def _bind_address(config: DistributedConfig) -> str | None:
+    """`None` has the coordinator listen on every interface, or where JAX_COORDINATOR_BIND_ADDRESS says."""
+    if config.coordinator is None or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ:
+        return None
+    host = config.coordinator.rpartition(":")[0]
+    with contextlib.suppress(OSError):  # Debian gives a machine's own name the address 127.0.1.1.
+        if (
+            host not in ("localhost", address := socket.gethostbyname(host))
+            and ipaddress.ip_address(address).is_loopback
+        ):
+            log.warning("%s is %s here, which no other machine can reach; listening on every interface.", host, address)
+            return None
+    return config.coordinator
+
+
+def _own_gpus() -> list[int] | None:
+    """Under SLURM, JAX gives each process one GPU, however many its node has to share."""
+    gpus = [*range(len(os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()))]
+    if not gpus or "SLURM_STEP_NUM_NODES" not in os.environ or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    number, tasks, nodes = (int(os.environ[f"SLURM_{name}"]) for name in ("LOCALID", "NTASKS", "STEP_NUM_NODES"))
+    sharing = math.ceil(tasks / nodes)
+    return gpus if len(gpus) < sharing or "SLURM_GPUS_PER_TASK" in os.environ else gpus[number::sharing]

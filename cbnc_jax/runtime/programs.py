@@ -1,6 +1,8 @@
 """Batched functions, compiled once at one shape and run on all local devices."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -33,6 +36,10 @@ class Devices:
         self.batch_size = len(devices) * self._each
         self.mesh = Mesh(np.array(devices), ("rows",))
         self.whole, self.split = (NamedSharding(self.mesh, PartitionSpec(*axes)) for axes in ((), ("rows",)))
+
+    def default(self) -> contextlib.AbstractContextManager:
+        """In this context, weights load onto these devices, and not onto an accelerator that was not asked for."""
+        return jax.default_device(self.all[0])
 
     def stage(self, function: Callable[[list[Any]], Iterable[Any]]) -> Stage:
         """Two batches in flight hide the transfers of an accelerator, and the gaps between a CPU's kernels."""
@@ -61,6 +68,7 @@ class Program:
         def on_one_device(leaves: list[jax.Array], batch: Any) -> Any:
             return function(jax.tree.unflatten(structure, leaves), batch)
 
+        self._function, self._structure = function, structure
         self.devices, self._weights = devices, jax.device_put(leaves, devices.whole)
         whole, split = devices.whole.spec, devices.split.spec
         self._compiled = jax.jit(
@@ -80,6 +88,15 @@ class Program:
             return (OnDevice(shards[d], index) for d in self.devices.all for index in range(len(shards[d])))
 
         return self._run(rows, rows_of)
+
+    @functools.cached_property
+    def single(self) -> "Program":
+        """The same for one row at a time, where one or two would be padded to a whole batch."""
+        if self.devices.batch_size == 1:
+            return self
+        return Program(
+            self._function, jax.tree.unflatten(self._structure, self._weights), Devices(self.devices.all[:1], 1)
+        )
 
     @property
     def stage(self) -> Stage:
@@ -117,13 +134,36 @@ def local_devices(kind: str | None = None, each: int | None = None) -> Devices:
         ) from error
 
 
+@functools.cache
 def keep_compilations_on_disk() -> None:
     """In the user's cache folder, unless JAX has been given a place already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        compilation_cache.set_cache_dir(str(cache / "cbnc-jax/compiled"))
+    given = jax.config.values["jax_compilation_cache_dir"]
+    folder = Path(given or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "cbnc-jax/compiled")
+    if given and "://" in given:
+        return
+    try:
+        _remove_truncated(folder)
+    except OSError:  # XLA's own caches lie there too, and stop a GPU's compiler if they cannot be written.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+        return
+    if not given:
+        compilation_cache.set_cache_dir(str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         compilation_cache.reset_cache()  # JAX decides at its first compilation whether there is a cache.
+
+
+def _remove_truncated(folder: Path) -> None:
+    """JAX writes an entry in place, and never replaces one. Each is checked once, by the next process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp = folder / "checked"
+    checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    stamp.write_bytes(b"\n")
+    for entry in folder.glob("*-cache"):
+        try:
+            if entry.stat().st_mtime_ns >= checked:
+                decompress_executable(entry.read_bytes())
+        except Exception:  # Of whichever compressor JAX has found.
+            entry.unlink(missing_ok=True)
 
 
 def _shard(rows: Sequence[OnDevice], device: jax.Device) -> jax.Array:

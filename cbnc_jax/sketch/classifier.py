@@ -118,7 +118,9 @@ class SketchClassifier:
         device: str | None = None,
     ) -> None:
         devices = local_devices(device)
-        self.network, known = load_classifier(Path(checkpoint).expanduser())
+        with devices.default():
+            self.network, known = load_classifier(Path(checkpoint).expanduser())
+            for_inference(self.network)
         self.classes = known if classes is None else list(dict.fromkeys(classes))
         if not self.classes or (unknown := set(self.classes) - set(known)):
             missing = f"has no class {min(unknown)}" if self.classes else "no class was chosen"
@@ -126,7 +128,7 @@ class SketchClassifier:
         self._columns = [known.index(name) for name in self.classes]
         self._views = scaled_views if multi_scale else lambda ink, size: [single_view(ink, size)]
         views_at_once = Devices(devices.all, len(SCALES) * devices.batch_size // len(devices.all))
-        self.program = Program(SketchNetwork.__call__, for_inference(self.network), views_at_once)
+        self.program = Program(SketchNetwork.__call__, self.network, views_at_once)
 
     def __call__(self, sketches: Iterable[ImageSource]) -> list[Prediction]:
         return list(self.stream(sketches))

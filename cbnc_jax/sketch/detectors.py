@@ -34,7 +34,8 @@ _MARGIN = 4 / 256
 def detector_stages(config: EdgeConfig, devices: Devices) -> list[Stage]:
     """From a `Photo` to the photo and its maps, which are squares of `config.size` whatever its shape."""
     files, dtype = weight_files(config), jnp.dtype(config.precision)
-    networks = {name: for_inference(_load(name, files[name], dtype)) for name in files.keys() - {"forests"}}
+    with devices.default():
+        networks = {name: for_inference(_load(name, files[name], dtype)) for name in files.keys() - {"forests"}}
     detectors: dict[str, Callable] = {name: detect for name, detect in _WEIGHTLESS.items() if name in config.detectors}
     detectors |= {"forests": _forests(files["forests"])} if "forests" in files else {}
 

@@ -1,10 +1,15 @@
+import os
+import signal
 import socket
+import sys
+import time
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.runtime.processes import Processes
+from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
 from tests.helpers import CBNC, FOUR_DEVICES, finish, iou, load, rows, start
 
 
@@ -58,3 +63,70 @@ def test_a_refusal_ends_both_processes_without_a_long_wait(folder, out):
     finally:
         follower.kill()
     assert follower.returncode != 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 1)])
+def test_a_process_that_waits_for_another_answers_a_signal(signal_number, status):
+    script = """
+import sys, time
+from cbnc_jax.cli import run_command
+from cbnc_jax.runtime.processes import DistributedConfig, joined
+
+def wait(_):
+    with joined(DistributedConfig(False, sys.argv[1], 2, int(sys.argv[2]))) as processes:
+        processes.wait_for_all()
+        print("joined", flush=True)
+        time.sleep(100 * processes.leads)
+        processes.wait_for_all()
+
+sys.exit(run_command(wait, []))
+"""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    leader, follower = (start(sys.executable, "-c", script, address, n, env={"JAX_PLATFORMS": "cpu"}) for n in (0, 1))
+    try:
+        while follower.stdout.readline() not in ("joined\n", ""):
+            pass
+        time.sleep(1)
+        follower.send_signal(signal_number)
+        finish(follower, status, timeout=20)
+    finally:
+        leader.kill()
+        leader.communicate()
+
+
+def initialised(config, environment=(), resolved="10.0.0.1"):
+    """What JAX is told. Nothing listens or connects."""
+    with (
+        mock.patch("jax.distributed.initialize") as initialize,
+        mock.patch("socket.gethostbyname", return_value=resolved),
+        mock.patch.dict(os.environ, environment),
+        joined(config),
+    ):
+        return initialize.call_args
+
+
+@pytest.mark.parametrize(
+    ("host", "resolved", "is_bound"),
+    [
+        ("node0", "10.0.0.1", True),
+        ("node0", "127.0.1.1", False),
+        ("localhost", "127.0.0.1", True),
+        ("127.0.0.1",) * 2 + (True,),
+    ],
+)
+def test_the_coordinator_listens_where_other_machines_can_reach_it(host, resolved, is_bound):
+    told = initialised(DistributedConfig(False, f"{host}:7777", 2, 0), resolved=resolved)
+    assert told.kwargs["coordinator_bind_address"] == (f"{host}:7777" if is_bound else None)
+    assert told.args[4] == "deactivate"
+
+
+@pytest.mark.parametrize(
+    ("visible", "tasks", "number", "own"),
+    [("0,1,2,3", 2, 0, [0, 1, 2, 3]), ("0,1,2,3", 4, 1, [1, 3]), ("5", 8, 3, [0])],
+)
+def test_the_processes_of_a_slurm_node_share_all_of_its_gpus(visible, tasks, number, own):
+    environment = {"CUDA_VISIBLE_DEVICES": visible, "SLURM_STEP_NUM_NODES": "2"}
+    environment |= {"SLURM_NTASKS": str(tasks), "SLURM_LOCALID": str(number)}
+    assert initialised(DistributedConfig(detect=True), environment).args[3] == own

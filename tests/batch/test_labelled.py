@@ -33,11 +33,17 @@ def read(tmp_path):
         LIST.replace("1.png", "1.JPEG"),
         LIST.replace("é", "e\u0301", 1),
         LIST + LIST,
+        LIST.replace("bear", '"bear"').replace("maps/b/one two.png", '"maps/b/one two.png"'),
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(read, tmp_path, text):
     images = read(text)
     assert (images.root, images.groups) == (tmp_path, GROUPS)
+
+
+def test_a_label_may_hold_spaces(read):
+    text = 'maps/c/1.png teddy bear\nmaps/b/one two.png polar  bear\nmaps/c/2.jpeg "teddy bear"'
+    assert read(text).groups == {"polar bear": GROUPS["bear"], "teddy bear": GROUPS["café"]}
 
 
 def test_lists_are_joined(read):
@@ -51,6 +57,7 @@ def test_lists_are_joined(read):
         ("path label\n" + LIST, "line 1.*does not exist"),
         (LIST + "maps/c/1.png bear", "both café and bear"),
         (LIST.encode("utf-16"), "save it as UTF-8"),
+        (LIST.replace("2.jpg café", "2.jpg Café"), "spell them alike"),
         (". bear", "does not exist"),
         ("", "lists no images"),
     ],

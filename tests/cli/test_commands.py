@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from cbnc_jax.cli import COMMANDS, main
-from tests.helpers import finish, load, start
+from tests import tiny
+from tests.helpers import CBNC, finish, load, save, start
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -13,6 +14,8 @@ def test_help_loads_no_heavy_library(command):
     process = start(sys.executable, "-X", "importtime", "-m", "cbnc_jax", *command.split(), "--help")
     stdout, imports = finish(process)
     assert "usage: cbnc" in stdout
+    assert stdout.count("\n") <= 24
+    assert "example: cbnc" in stdout or command in ("", "train")
     assert not re.search(r"\| +(jax|numpy|cv2)$", imports, re.MULTILINE)
 
 
@@ -70,3 +73,21 @@ def test_a_wrong_call_gets_one_line_and_writes_nothing(folder, monkeypatch, caps
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert not (folder.parent / "out").exists()
+
+
+def test_all_settings_are_shown_on_request(capsys):
+    with pytest.raises(SystemExit):
+        main(["segment", "--help-all"])
+    assert "--cut.gamma" in capsys.readouterr().out
+
+
+def test_a_train_py_of_the_users_hides_no_trainer(tmp_path):
+    (tmp_path / "train.py").write_text("raise SystemExit('mine')")
+    assert "example: cbnc train edges" in finish(start(*CBNC, "train", "edges", "--help", cwd=tmp_path))[0]
+
+
+def test_asking_for_the_cpu_starts_no_other_platform(vit, tmp_path):
+    """With no GPU, JAX fails as soon as anything reaches for the platform that the environment names."""
+    photo = save(tmp_path / "a.png", tiny.photo(0))
+    command = [*CBNC, "match", photo, photo, "--out", tmp_path / "out", *tiny.match_options(vit), "--device", "cpu"]
+    finish(start(*command, env={"JAX_PLATFORMS": "cuda,cpu,none"}))

@@ -201,5 +201,6 @@ def test_the_device_stages_lower_for_tpu_and_cuda(request, preset, photos):
         networks = exported(pipeline.extractor.program, inputs, platform).mlir_module()
         cut = exported(pipeline.segmenter, pipeline.segmenter_input(member), platform).mlir_module()
         assert "stablehlo.while" not in networks  # The loop over heads is for CPUs alone.
+        assert all("HIGHEST" in line for line in cut.splitlines() if "dot_general" in line and "stablehlo" in line)
         assert "HIGHEST" in cut
         assert "callback" not in cut

@@ -5,12 +5,10 @@ import py_sod_metrics as sod
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
-from PIL import Image
 from sklearn.metrics import accuracy_score, jaccard_score
 
 from cbnc_jax.cli import main
 from cbnc_jax.evaluation.metrics import score_image
-from cbnc_jax.io.masks import read_binary_mask
 from tests.helpers import save
 
 TRUTH = np.pad(np.full((8, 10), 255, np.uint8), ((4, 8), (5, 9)))
@@ -73,12 +71,14 @@ def test_a_missing_prediction_is_an_error(tmp_path, capsys):
         save(tmp_path / f"{name}.png", TRUTH)
     assert main(["evaluate", str(tmp_path / "masks"), str(tmp_path / "gt")]) == 1
     assert "a/2.png: no such prediction" in capsys.readouterr().err
+    assert main(["evaluate", str(tmp_path / "masks"), str(tmp_path / "gt"), "--subset", "--json"]) == 0
+    output, messages = capsys.readouterr()
+    assert (json.loads(output)["overall"]["images"], "Left out 1 true masks" in messages) == (1, True)
 
 
-def test_true_masks_as_people_save_them(tmp_path):
-    palette = Image.fromarray(TRUTH // 255).convert("P")
-    palette.putpalette([0, 0, 0, 128, 0, 0])
-    white_on_clear = np.dstack([np.full((*TRUTH.shape, 3), 255, np.uint8), TRUTH])
-    deep = [TRUTH * np.uint16(257), TRUTH.astype(np.uint16), (TRUTH > 0).astype(np.uint16)]
-    for pixels in (TRUTH > 0, TRUTH // 255, np.dstack([TRUTH] * 3), palette, white_on_clear, *deep):
-        np.testing.assert_array_equal(read_binary_mask(save(tmp_path / "a.png", pixels)), TRUTH > 0)
+def test_void_pixels_are_left_out_of_the_scores():
+    rng = np.random.default_rng(0)
+    predicted, truth, void = rng.integers(256, size=(20, 24), dtype=np.uint8), TRUTH > 0, np.roll(TRUTH > 0, 6, 1)
+    scores, known = score_image(predicted, truth & ~void, void), (truth[~void], predicted[~void] > 127)
+    assert (scores.jaccard, scores.accuracy) == pytest.approx((jaccard_score(*known), accuracy_score(*known)))
+    assert np.isfinite(score_image(predicted, truth & False, np.arange(480).reshape(20, 24) < 400).s_measure)

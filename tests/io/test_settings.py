@@ -26,3 +26,9 @@ def test_flags_beat_files_which_beat_what_is_remembered(tmp_path, monkeypatch, a
     config, _ = Parser(settings=CosegConfig, presets=PRESETS).read(arguments.split(), lambda given: REMEMBERED)
     assert (config.preset, config.cut.gain, config.batch_size) == (preset, gain, None)
     assert config.class_features == PRESETS[preset].class_features
+
+
+def test_dashes_and_underscores_are_alike():
+    flags = ["--batch-size", "2", "--class-features.size=56", "--cut.threshold-per_mean=-1e-1"]
+    config, _ = Parser(settings=CosegConfig).read(flags)
+    assert (config.batch_size, config.class_features.size, config.cut.threshold_per_mean) == (2, 56, -0.1)

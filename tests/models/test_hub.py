@@ -1,4 +1,6 @@
-import socket
+import http.server
+import sys
+import threading
 
 import pytest
 
@@ -8,12 +10,29 @@ from cbnc_jax.models import hub
 from tests.helpers import CBNC, finish, start
 
 
-def test_a_cached_model_needs_no_network(monkeypatch):
-    cached = hub.locate(DINOV2_SMALL)
-    monkeypatch.setattr(socket.socket, "send", lambda *_: pytest.fail("used the network"))
-    monkeypatch.setattr("ssl.SSLSocket.send", lambda *_: pytest.fail("used the network"))
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("used the network"))
-    assert hub.locate(DINOV2_SMALL) == cached
+def test_a_cached_model_makes_no_request(tmp_path):
+    requests = []
+
+    class Counter(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    def locate(name):
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
+        env |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "0"}
+        return start(sys.executable, "-c", f"from cbnc_jax.models import hub; hub.locate('{name}')", env=env)
+
+    cache = hub.locate(DINOV2_SMALL).weights.parents[3]
+    with http.server.HTTPServer(("127.0.0.1", 0), Counter) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        finish(locate(DINOV2_SMALL))
+        assert requests == []
+        finish(locate("nobody/nothing"), status=1)
+        assert requests
+        server.shutdown()
 
 
 def test_weights_with_another_checksum_are_refused(monkeypatch):

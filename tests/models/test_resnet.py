@@ -61,11 +61,12 @@ def test_resnet_101_from_a_file_in_torchvisions_layout(tmp_path):
     assert_close(last_level(model, IMAGES), channels_last(oracles.resnet(weights, channels_first(IMAGES))))
 
 
-def test_mocos_layout_gives_its_query_encoder(tmp_path):
+@pytest.mark.parametrize("entry", ["state_dict", "model"])
+def test_mocos_layout_gives_its_query_encoder(tmp_path, entry):
     weights = oracles.random_resnet((1, 1, 1, 1))
     nested = {f"module.encoder_q.{name}": value for name, value in (weights | {"fc.2.bias": torch.ones(1)}).items()}
     nested |= {"module.encoder_k.conv1.weight": torch.zeros(64, 3, 7, 7), "module.queue": torch.zeros(2, 2)}
-    torch.save({"epoch": 800, "arch": "resnet50", "state_dict": nested}, tmp_path / "moco.pth.tar")
+    torch.save({"epoch": 800, "arch": "resnet50", entry: nested}, tmp_path / "moco.pth.tar")
     model = load_resnet(tmp_path / "moco.pth.tar", stages=3)
     assert_close(last_level(model, IMAGES), channels_last(oracles.resnet(weights, channels_first(IMAGES), 3)))
 

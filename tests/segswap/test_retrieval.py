@@ -10,10 +10,10 @@ from cbnc_jax.cli import main
 from cbnc_jax.errors import UsageError
 from cbnc_jax.evaluation.metrics import box_iou
 from cbnc_jax.evaluation.ranking import average_precision
-from cbnc_jax.evaluation.searches import Detail, read_positions, score_details, score_places
+from cbnc_jax.evaluation.searches import Detail, read_positions, read_truth, score_details, score_places
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.io.shortlists import read_shortlists
-from cbnc_jax.segswap.retrieval.queries import Hit, nearest
+from cbnc_jax.segswap.retrieval.queries import Hit, Query, nearest
 from tests.helpers import save
 
 PLACES = {"cat": data.chelsea(), "cup": data.coffee(), "pilot": data.astronaut(), "rocket": data.rocket()}
@@ -102,6 +102,9 @@ def test_a_matrix_of_scores_is_a_shortlist(tmp_path):
         "a/b c.jpg;1.5;-2;",
         "North\tnote\tFile\tEast\n-2\t\ta/b c.jpg\t1.5",
         '\ufeffname, x, y\r\n\r\n"a\\b c.jpg", 1.5 ,-2e0\r\n,,\r\n',
+        "sep=;\npath;x;y\na/b c.jpg;1,5;-2",
+        'Survey of the garden,,\n\npath,x,y\na/b c.jpg,"1,5","-2,0"',
+        "Survey, 2024\nz.jpg;1.200,25;0\na/b c.jpg;1,500;-2,000",
         "./a/b c.jpg,1.5,-2\ra/d.jpg,0,0",
     ],
 )
@@ -113,7 +116,7 @@ def test_positions_read_the_same_however_they_were_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a.jpg;1,5;2,5", "not metres"),
+        ("a.jpg;1,500;2,500", "not metres"),
         ("path,lat,lon\na.jpg,35.6,139.7", "not metres"),
         ("a.jpg,1,200.5,3", "needs path,x,y"),
         ("a.jpg,nan,0", "finite"),
@@ -125,6 +128,13 @@ def test_ambiguous_positions_name_the_cause(tmp_path, text, cause):
     (tmp_path / "p.csv").write_text(text)
     with pytest.raises(UsageError, match=cause):
         read_positions(tmp_path / "p.csv", [tmp_path / "a.jpg"])
+
+
+@pytest.mark.parametrize("far", [48.86, -33.9])
+def test_positions_in_degrees_are_refused(tmp_path, far):
+    (tmp_path / "p.csv").write_text(f"a,48.8566,2.3522\nb,48.8570,2.3530\nc,48.8575,2.3533\nd,{far},2.35")
+    with pytest.raises(UsageError, match="convert degrees"):
+        read_truth(tmp_path / "p.csv", [Query("a", tmp_path / "a")], tmp_path, list("bcd"), 25)
 
 
 def test_scores_of_known_rankings(tmp_path):

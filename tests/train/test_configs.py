@@ -36,7 +36,15 @@ def test_a_flag_wins_even_before_the_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), TEXT.replace("1.0e-3", "1e-3"), "---\n" + TEXT]
+    "text",
+    [
+        "\ufeff" + TEXT,
+        TEXT.replace("\n", "\r\n"),
+        TEXT.replace("1.0e-3", "1e-3"),
+        "---\n" + TEXT,
+        TEXT + "loop:\n  seed: 0\n",
+        TEXT.replace("learning_", "learning-"),
+    ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
     assert read(tmp_path, text) == read(tmp_path, TEXT)
@@ -48,6 +56,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
         ("epoch: 3", "epoch"),
         ("loop: {sead: 1}", "sead"),
         ("masks: none\nepochs:\n", "epochs"),
+        ("loop: {seed: 1}\nloop.seed: 2", "line 2: loop.seed is given twice"),
+        ("epochs: many", "my.yaml, line 1"),
+        ("- epochs", "is not `setting: value`"),
         ("epochs: -1", "epochs"),
         ("masks: None", "write it as none"),
         ("loop:\n\tseed: 1", "my.yaml"),
@@ -58,6 +69,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
 def test_a_wrong_file_names_the_cause(tmp_path, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("name", ["photo", "2024", "007", "no", "my photos, 1.5"])
+def test_names_stay_text_and_one_source_needs_no_brackets(tmp_path, name):
+    typed = read(tmp_path, "# Nothing yet.", "--photos", name, f"--data={name}")
+    assert (typed.photos, typed.data) == ((name,), name)
+    assert read(tmp_path, f"photos: {name}\ndata: {name}") == typed
 
 
 def test_a_folder_of_the_same_name_does_not_hide_a_shipped_file(tmp_path, monkeypatch):

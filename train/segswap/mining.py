@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import Array, Float, Int
 
 from cbnc_jax.errors import log
@@ -88,5 +89,6 @@ def _draw_pool(trainer: Trainer, pairs: Pairs, size: int, rng: np.random.Generat
     ]
     tried = ((images[i], images[j]) for i, j in unrelated)
     masks = predict_masks(trainer.model, tried, label="Mining", total=len(unrelated))
-    hardness = [a.mean() + b.mean() for a, b in masks]
+    # Devices round differently, and all processes must agree on the pool and on the length of the round.
+    hardness = multihost_utils.broadcast_one_to_all(np.array([a.mean() + b.mean() for a, b in masks]))
     return Pool(frozenset(scenes.tolist()), images, np.array(unrelated), np.array(hardness))

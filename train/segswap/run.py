@@ -89,7 +89,7 @@ def _segments(config: SegSwapTraining, run: TrainingRun) -> Callable[[], tuple[l
     if source.suffix.lower() == ".json":
         annotated = from_coco(root, source)
         return lambda: (annotated, [source])
-    photos = group_paths(root, list_images(root, skip=lambda folder: bool(output_manifest(folder))))
+    photos = group_paths(root, list_images(root, lambda folder: bool(output_manifest(folder)), quiet=False))
     to = Destination(run.folder.root / "lost", run.prune, run.processes)
     given = None if config.masks == "lost" else counterparts(photos, source, "masks")
     if given is None:

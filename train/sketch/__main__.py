@@ -3,11 +3,14 @@
 Run the same command again to resume. Masks and edge maps are redone only where their inputs have changed.
 """
 
+import functools
 import sys
 
 from cbnc_jax.cli import run_command
 from train.command import train
 from train.sketch.settings import SketchTraining
 
+run = functools.partial(train, "sketch", __doc__, SketchTraining)
+
 if __name__ == "__main__":
-    sys.exit(run_command(lambda arguments: train("sketch", __doc__, SketchTraining, arguments), sys.argv[1:]))
+    sys.exit(run_command(run, sys.argv[1:]))

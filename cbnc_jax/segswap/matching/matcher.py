@@ -73,7 +73,8 @@ class Matcher:
         config = config if isinstance(config, MatchConfig) else MatchConfig(str(config))
         devices, features, self._network = local_devices(device), config.features, None
         if config.matcher != "geometric":
-            self._network, _, features, _ = load_matcher(config.matcher)
+            with devices.default():
+                self._network, _, features, _ = load_matcher(config.matcher)
         self.config, self.describer = config, Describer(features, devices)
         self.program = Program(self._compare_batch, self._network, devices)
 
@@ -88,7 +89,7 @@ class Matcher:
 
     def match_photos(self, a: Photo, b: Photo) -> Match:
         first, second = self.describer([a.pixels, b.pixels])
-        (result,) = self.compare([(first.cells, second.cells, self.weight(first.cells))])
+        (result,) = self.program.single([(first.cells, second.cells, self.weight(first.cells))])
         return Match(float(result.score), *self.shared(result), (a.shape, b.shape))
 
     def shared(self, result: Comparison) -> tuple[Flow, Flow]:
@@ -100,8 +101,9 @@ class Matcher:
     def weight(self, query: PatchFeatures, region: Weight | None = None) -> Weight:
         """How much each patch of a query counts: those of `region` that it can find in itself."""
         everywhere = np.ones(query.shape[:2], np.float32)
-        (itself,) = self.program([(query, query, everywhere)])
-        return np.asarray(query_weight(itself.forth, itself.back, everywhere if region is None else region))
+        (itself,) = self.program.single([(query, query, everywhere)])
+        with self.program.devices.default():
+            return np.asarray(query_weight(itself.forth, itself.back, everywhere if region is None else region))
 
     def compare(self, pairs: Iterable[tuple[PatchFeatures, PatchFeatures, Weight]]) -> Iterator[Comparison]:
         """Lazily, in batches. Each pair comes with the weight of its first image's patches."""
