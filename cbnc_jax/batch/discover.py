@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def discover_folder(
         paths = [path for path in images.paths if images.root / path not in described.errors]
         found = discover(matcher, described, [images.root / path for path in paths], config)
         drafts = _draft_masks(run, paths, found, described, matcher.describer.grid)
+        drafts += [_set_aside(run, path) for path in sorted({*run.journal} - {*paths, SUMMARIES})]
         run.folder.commit(*drafts, run.folder.draft(SUMMARIES, {}, _summaries(run, paths, found)))
         run.report_missing([path for path in run.missing if run.journal[path].files])
     counts = len(found.clusters), len(found.duplicates)
@@ -77,6 +79,17 @@ def _draft_masks(
         return run.folder.draft(path, {"stem": stem, "digest": described.keys[run.source(path), False]}, files)
 
     return list(stream(range(len(paths)), on_host(draft), label="Masking", total=len(paths)))
+
+
+def _set_aside(run: FolderRun, path: str) -> Draft:
+    """The ranks now stand for other clusters, so the masks of an image that is gone or damaged move out of them."""
+    record, earlier = run.journal[path], run.journal[SUMMARIES].files.get(CLUSTERS, "")[:8]
+    files: dict[str, bytes | None] = {}
+    for file in record.files:
+        moved = re.sub(r"^clusters/(?=\d+/)", f"clusters/earlier-{earlier}/", file)
+        if not run.folder.is_vacant(file):
+            files[moved] = None if moved == file else (run.to.out / file).read_bytes()
+    return run.folder.draft(path, record.facts, files)
 
 
 def _summaries(run: FolderRun, paths: list[str], found: Discovery) -> Files:

@@ -43,6 +43,8 @@ def retrieve_files(
     folder = OutputFolder(search_folder(out), Kind.SEARCH, beside=results)
     if shortlist and shortlist.resolve() == out.resolve():
         raise UsageError(f"--out {out}: is the shortlist too, which would be lost; choose another name")
+    if others := [name for name in folder.journal if name not in ("page", out.name) and (out.parent / name).exists()]:
+        raise UsageError(f"{folder.root}: holds the page of {others[0]}; choose an --out with another stem")
     is_old = folder.manifest.get("format_version") == 1 and migration.is_old_search(out, folder.root)
     if not is_old:
         folder.require_replaceable(out.name, results)

@@ -25,7 +25,7 @@ from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection, sample_of
 from cbnc_jax.io.images import Photo, read_photo
 from cbnc_jax.io.masks import read_binary_mask
-from cbnc_jax.io.pixels import encode, look_of, looks_alike
+from cbnc_jax.io.pixels import encode, look_of
 from cbnc_jax.report.gallery import FIRST_PAGE
 from cbnc_jax.report.masks import THUMBNAIL, mask_pages, thumbnail
 from cbnc_jax.runtime.folder_run import RESULTS, SUMMARIES, Destination, FolderRun, Row, split_corrections
@@ -54,7 +54,7 @@ def segment_folder(
     images: str | Path | Collection, to: Destination, pipeline: Pipeline, options: SegmentOptions | None = None
 ) -> list[Row]:
     """Brings the folder up to date, and returns its rows. `images` is a folder, a photo, `tfds:NAME`, or groups."""
-    segmenting = _Segmenting(images, to, pipeline, options or SegmentOptions())
+    segmenting = Segmenting(images, to, pipeline, options or SegmentOptions())
     run, photos, leads = segmenting.run, segmenting.photos, to.processes.leads
     share = to.processes.share(photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
     corrected, fresh = split_corrections(segmenting.plan(share))
@@ -83,7 +83,7 @@ def segment_folder(
     return rows
 
 
-class _Segmenting:
+class Segmenting:
     """Making one refuses all that can be refused, and changes nothing."""
 
     def __init__(
@@ -157,11 +157,6 @@ class _Segmenting:
         mask, shape = read_binary_mask(file), photo.shape if photo else (known["row"]["height"], known["row"]["width"])
         if mask.shape != shape:
             raise ImageError(f"{file}: is not the size of its photo; save it at {shape[1]} x {shape[0]} pixels")
-        if photo:
-            job.facts["look"] = look_of(photo.pixels)
-            is_same = known.get("digest") == job.facts["digest"] or looks_alike(known.get("look"), photo.pixels)
-            if not is_same and known.get("correction") == job.facts["correction"]:
-                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
         small = cv2.resize(mask.view(np.uint8), (256, 256), interpolation=cv2.INTER_NEAREST_EXACT).astype(np.float32)
         result = Result("ok" if mask.any() else "absent", shape, float(mask.any()), 0, None, small, small, small, small)
         return self._outputs(job, result, photo, mask * np.uint8(255))
@@ -175,12 +170,16 @@ class _Segmenting:
         photos, out, groups = self.photos, self.run.to.out, {*map(class_of, rows)}
         categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
         pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
-        datasets = export_dataset(self.exports, out, rows, categories)
+        numbered = [row | {"id": self.run.journal[row["path"]].facts.get("image_id")} for row in rows]
+        datasets = export_dataset(self.exports, out, numbered, categories)
         self.run.folder.write(SUMMARIES, {}, {RESULTS: json_lines(rows), **datasets, **pages})
         if training := sorted(TRAINING_EXPORTS.intersection(self.exports)):
             others = [row["status"] for row in rows if not row.get("box")]
             left_out = f"{others.count('absent')} absent, {others.count('failed')} failed, {others.count('ok')} empty"
             log.info("Exported %d photos as %s; left out %s.", len(rows) - len(others), ", ".join(training), left_out)
+        away = (row["path"] for row in rows if "missing" in row)
+        if lacking := [path for path in away if self.run.journal[path].facts.get("exports") != self.exports]:
+            log.warning("The new exports lack the images of missing photos: %s", some_of(lacking))
         self.run.conclude(rows, out / FIRST_PAGE)
 
     def estimate(self, seconds: float) -> str:
@@ -229,6 +228,8 @@ class _Segmenting:
             "area": cv2.countNonZero(mask),
             "box": [left, top, left + width, top + height] if width else None,
         }
+        if photo:
+            job.facts["look"] = look_of(photo.pixels)
         stored, is_changed = photo, photo and (photo.pixels.shape[:2] != photo.shape or "icc_profile" in photo.tags)
         if is_changed and NEED_THE_PHOTO.intersection(self.exports):
             stored = read_photo(self.photos.root / job.name, srgb=False)

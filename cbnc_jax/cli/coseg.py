@@ -21,7 +21,7 @@ def segment(arguments: list[str]) -> int:
     add_group_options(parser)
     add_out_options(parser, "masks/, results.jsonl and report.html")
     add("--export", nargs="+", action="extend", choices=kinds, metavar="KIND", help=f"Any of: {', '.join(kinds)}.")
-    add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, under their preset.")
+    add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, or `null`.")
     add("--sample", type=int | None, metavar="N", help="Try N photos a group; estimate time and disk.")
     add("--cluster", type=DistributedConfig, default=DistributedConfig())
     config, given = parser.read(arguments, _starting_point, ("group_depth", "class_model"))
@@ -39,12 +39,18 @@ def segment(arguments: list[str]) -> int:
 
 
 def _starting_point(given: Namespace) -> dict[str, Any]:
+    """What the folder remembers, unless the class models need the settings that they were fitted with."""
     remembered = recall(Kind.MASKS)(given)
     if given.class_model:
-        from cbnc_jax.coseg.class_model import load_class_models
+        from cbnc_jax.coseg.class_model import fitted_settings
 
-        if (preset := load_class_models(given.class_model).preset) != remembered.get("preset"):
-            return remembered | vars(PRESETS[preset])
+        fitted = fitted_settings(Path(given.class_model))
+        ours, theirs = (
+            [settings.get("class_features"), settings.get("relevance", {}).get("method")]
+            for settings in (remembered, fitted)
+        )
+        if ours != theirs:
+            return remembered | fitted | {"group_depth": remembered.get("group_depth")}
     return remembered
 
 

@@ -48,7 +48,7 @@ def retrieve(arguments: list[str]) -> int:
     queries = [Query(path, images.root / path, given.box and tuple(given.box)) for path in images.paths]
     # Read before the search, so that a fault in it costs no time.
     truth = given.truth and read_truth(Path(given.truth), queries, database.root, database.paths, given.radius)
-    shortlist, cache = (name and Path(name) for name in (given.shortlist, given.cache))
+    shortlist, cache = given.shortlist and Path(given.shortlist), _cache(given.cache)
     options, matcher = RetrieveOptions(search, shortlist, cache), Matcher(config, device=given.device)
     answers, errors = retrieve_files(truth.queries if truth else queries, database, Path(given.out), matcher, options)
     if truth:
@@ -96,7 +96,13 @@ def discover(arguments: list[str]) -> int:
 
     images, to = collect(Path(given.images)), Destination(Path(given.out), given.prune)
     matcher = Matcher(config, device=given.device)
-    return int(bool(discover_folder(images, to, matcher, given.discovery, given.cache and Path(given.cache))))
+    return int(bool(discover_folder(images, to, matcher, given.discovery, _cache(given.cache))))
+
+
+def _cache(name: str | None) -> Path | None:
+    if name and Path(name).is_file():
+        raise UsageError(f"--cache {name}: is a file; name a folder")
+    return Path(name) if name else None
 
 
 def lost(arguments: list[str]) -> int:

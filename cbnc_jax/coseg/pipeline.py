@@ -20,7 +20,7 @@ from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
 from cbnc_jax.coseg.segment import Result, Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig
-from cbnc_jax.errors import UsageError, log
+from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.features.extractor import Backbone, Extractor, Patches
 from cbnc_jax.features.memory import release_freed_memory
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
@@ -146,6 +146,8 @@ class Pipeline:
 
     def read(self, member: Member) -> Member | Ready:
         self._prepare(member, read_photo(member.source, WORKING_PIXELS))
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(member.features)):
+            raise ImageError("its features are not finite")
         if max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) > _BLANK_RANGE:
             return member
         # The paper's method calls nothing absent.

@@ -6,8 +6,8 @@ import cv2
 
 from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.evaluation.metrics import ImageScores, score_image
-from cbnc_jax.io.collection import list_images, subfolder
-from cbnc_jax.io.masks import read_mask
+from cbnc_jax.io.collection import subfolder
+from cbnc_jax.io.masks import list_masks, read_mask
 from cbnc_jax.runtime.runner import on_host, stream
 
 # In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
@@ -38,7 +38,7 @@ def pair_masks(masks: Path, truth: Path, subset: bool) -> dict[str, list[tuple[P
 
 def _by_stem(root: Path) -> dict[PurePosixPath, Path]:
     found: dict[PurePosixPath, Path] = {}
-    for name in list_images(root):
+    for name in list_masks(root):
         stem = PurePosixPath(name).with_suffix("")
         if stem in found:
             raise UsageError(f"{root / name}: {found[stem].name} has the same stem; keep one mask for each photo")

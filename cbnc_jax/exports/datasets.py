@@ -73,5 +73,5 @@ def _coco(out: Path, rows: Sequence[Row], categories: Mapping[str, Row]) -> Iter
 
 
 def _image_id(row: Row) -> int:
-    """From the path alone, so that other photos cannot change it. 52 bits fit the floats of JavaScript and COCOeval."""
-    return int(fingerprint(row["path"])[:13], 16)
+    """Unless it has one, from the path, so that other photos cannot change it. 52 bits fit JavaScript's floats."""
+    return row["id"] or int(fingerprint(row["path"])[:13], 16)

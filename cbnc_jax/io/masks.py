@@ -14,7 +14,8 @@ from cbnc_jax.io.collection import Collection, list_images, output_stems
 from cbnc_jax.io.depth import as_uint8
 from cbnc_jax.io.images import opened
 from cbnc_jax.io.pixels import resize
-from cbnc_jax.store.manifest import output_manifest
+from cbnc_jax.store.journal import Journal
+from cbnc_jax.store.manifest import PRIVATE, output_manifest
 
 Grey = UInt8[np.ndarray, "H W"]
 
@@ -60,12 +61,20 @@ def read_small_mask(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "H 
     return resize(read_binary_mask(path).view(np.uint8), shape[:2])
 
 
+def list_masks(folder: Path) -> list[str]:
+    """Leaves out what an output folder keeps for a photo that failed: it may be of an earlier photo of that name."""
+    journal = Journal(folder.parent / PRIVATE, 0)
+    failed = (record for name in journal if "error" in (record := journal[name]).facts)
+    stale = {record.facts.get("stem") for record in failed if not record.facts.get("out_of_reach")}
+    return [name for name in list_images(folder) if posixpath.splitext(name)[0] not in stale]
+
+
 def counterparts(collection: Collection, folder: Path, kind: str) -> dict[str, Path]:
     """For `a/b.jpg`, that is `a/b` with any suffix, or `a/b.jpg.png`. An output folder holds them under `kind`."""
     if output_manifest(folder) or ((folder / kind).is_dir() and kind not in collection.groups):
         folder /= kind
     files: dict[str, str] = {}
-    for name in list_images(folder):
+    for name in list_masks(folder):
         stem, suffix = posixpath.splitext(name)
         if stem not in files or suffix.lower() == ".png":  # Some sets keep each photo beside its mask.
             files[stem] = name

@@ -31,14 +31,16 @@ def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
     return fit_inside(pixels, min(side, max(pixels.shape[:2])))
 
 
-def look_of(pixels: Pixels) -> int:
-    """An average hash: 64 bits that outlast retouching and saving again."""
-    grey = resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (8, 8))
-    return int.from_bytes(np.packbits(grey > np.median(grey)).tobytes())
+def look_of(pixels: Pixels) -> str:
+    """A grey thumbnail of 8 x 8, as text. Retouching and saving again leave it much as it was."""
+    step = max(1, min(pixels.shape[:2]) // 64)
+    return resize(cv2.cvtColor(pixels[::step, ::step], cv2.COLOR_RGB2GRAY), (8, 8)).tobytes().hex()
 
 
-def looks_alike(look: int | None, pixels: Pixels) -> bool:
-    return look is not None and (look ^ look_of(pixels)).bit_count() <= 8
+def looks_alike(*looks: str) -> bool:
+    """Whether two thumbnails are correlated, whatever their brightness and contrast."""
+    one, other = ((grey := np.frombuffer(bytes.fromhex(look), np.uint8)) - grey.mean() for look in looks)
+    return bool(one @ other > 0.95 * np.linalg.norm(one) * np.linalg.norm(other))
 
 
 def encode(pixels: np.ndarray, suffix: str = ".png", **tags: Any) -> bytes:

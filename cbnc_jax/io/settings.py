@@ -15,7 +15,7 @@ import jsonargparse
 import yaml
 from jsonargparse import Namespace
 
-from cbnc_jax.errors import UsageError
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.io.text import read_text
 from cbnc_jax.settings import Settings, flat_settings
 
@@ -64,7 +64,7 @@ class Parser(jsonargparse.ArgumentParser):
         given = parse()
         if given.get("device") == "cpu":  # Before JAX is imported, or it claims the accelerators all the same.
             os.environ["JAX_PLATFORMS"] = "cpu"
-        given.config = list(files)
+        given.config, asked = list(files), given
         names = {*self._own_defaults, *options} - {"batch_size"}  # That one suits a machine, and changes no result.
         earlier = {name: value for name, value in flat_settings(remembered(given)).items() if name in names}
         if earlier:
@@ -73,6 +73,10 @@ class Parser(jsonargparse.ArgumentParser):
         if self._presets and given.preset not in (None, earlier.get("preset", self._own_defaults["preset"])):
             self.set_defaults(flat_settings(self._presets[given.preset]))
             given = parse()
+        usual = flat_settings(self._presets[given.preset]) if self._presets and given.preset else {}
+        kept = (name for name in earlier if given[name] not in (asked[name], usual.get(name, asked[name])))
+        if said := ", ".join(f"--{name} {given[name]}" for name in kept):
+            log.info("Remembered: %s", said)
         for name, default in self._own_defaults.items():
             # A YAML key left without a value reads as null. The settings that may be null are so by default.
             if default is not None and given.get(name) is None:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from cbnc_jax.errors import CbncError, ImageError, UsageError, log, some_of
 from cbnc_jax.io.collection import Collection, output_stems
 from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import look_of, looks_alike
 from cbnc_jax.runtime.processes import ALONE, Processes
 from cbnc_jax.runtime.runner import Job, Stage, each_job, parallel_map, run
 from cbnc_jax.store.files import file_digest, fingerprint, json_lines, write_atomically
 from cbnc_jax.store.folder import Files, OutputFolder
-from cbnc_jax.store.manifest import Kind, image_folders
+from cbnc_jax.store.manifest import PRIVATE, Kind, image_folders
 
 SUMMARIES = "/summaries"  # The record of the files that describe a whole run. No photo's path starts with a slash.
 RESULTS = "results.jsonl"
@@ -72,6 +73,11 @@ class FolderRun:
         self.identities: dict[str, Identity] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._notes: list[tuple[str, dict[str, Any]]] = []
+        self._former: dict[str, str] = {}
+        if self.folder.manifest and not (to.out / PRIVATE).is_dir():
+            raise UsageError(
+                f"{to.out}: lacks {PRIVATE}, which tells its files from yours; copy it too, or change --out"
+            )
         self.require_apart(image_folders({"kind": kind}))
         self._require_same_photos(list(recorded), listed)
         self.folder.require_replaceable(SUMMARIES, *summaries)
@@ -110,27 +116,26 @@ class FolderRun:
         jobs = []
         for path in paths:
             stat, digest, error, out_of_reach = self.identities[path]
-            correction = self._correction(path) or self._inherited(path, digest)
+            correction = self._correction(path)
+            if former := self._corrected_as(path, digest):
+                self._former[path], correction = former, correction or self._correction(former)
             job = Job(path, path, digest and (fingerprint([digest, correction]) if correction else key(path)))
             wanted = {"key": job.key, "correction": correction, **facts}
             job.facts = wanted | {"stem": self.stems[path], "stat": stat, "digest": digest}
+            job.facts["image_id"] = self.journal[path].facts.get("image_id")
             if error or (job.key and self.folder.has(path, wanted) and not is_stale(self.journal[path].facts)):
                 self._notes.append((path, {"error": error, "out_of_reach": out_of_reach or None}))
                 self._notes += [] if error else [(path, {"stat": stat})]
                 self._counts["kept"] += not error
+                jobs += self._without_photo(path, facts | {"error": error, "out_of_reach": True}) * out_of_reach
             else:
                 jobs.append(job)
         return jobs
 
     def plan_missing(self, **facts: Any) -> list[Job]:
-        """Corrections to the results of photos that are gone. With no key, they are redone when the photo is back."""
-        jobs = []
-        for path in self.missing if self.to.processes.leads and not self.to.prune else ():
-            known, correction = self.journal[path].facts, self._correction(path)
-            if "row" in known and correction not in (None, known.get("correction")):
-                changes = {"key": None, "correction": correction, "error": None, "out_of_reach": None}
-                jobs.append(Job(path, path, facts=known | facts | changes))
-        return jobs
+        """Corrections to the results of photos that are gone."""
+        missing = self.missing if self.to.processes.leads and not self.to.prune else ()
+        return [job for path in missing for job in self._without_photo(path, facts | self._dead_link(path))]
 
     @contextlib.contextmanager
     def writing(self, manifest: Mapping[str, Any]) -> Iterator[None]:
@@ -212,9 +217,8 @@ class FolderRun:
 
     def _store(self, render: Render, job: Job) -> str:
         try:
-            if job.facts["correction"] and self.folder.is_vacant(self.image(job.name)):
-                original = self.to.out / self.image(self._corrected_and_gone[job.facts["digest"]])
-                write_atomically(self.to.out / self.image(job.name), original.read_bytes())
+            if job.facts["correction"]:
+                self._claim_correction(job)
             row, files = render(job)
             is_new, source = "row" not in self.journal[job.name].facts, "user" if job.facts["correction"] else "model"
             row = {"path": job.name, self._field: self.image(job.name), **row, "source": source}
@@ -248,20 +252,54 @@ class FolderRun:
             return Identity(stat, digest or known.get("digest"), str(error), digest in (None, known.get("digest")))
         return Identity(stat, digest)
 
-    @functools.cached_property
-    def _corrected_and_gone(self) -> dict[str, str]:
-        """By the photo's digest, so that a correction follows its photo to a new name."""
-        corrected = (path for path in self.missing if self._correction(path))
-        return {digest: path for path in corrected if (digest := self.journal[path].facts.get("digest"))}
+    def _without_photo(self, path: str, facts: Row) -> list[Job]:
+        """A job if there is a new correction. It has no key, so it is redone when the photo is back."""
+        known, correction = self.journal[path].facts, self._correction(path)
+        is_new = "row" in known and correction not in (None, known.get("correction"))
+        return [Job(path, path, facts=known | facts | {"key": None, "correction": correction})] * is_new
 
-    def _inherited(self, path: str, digest: str | None) -> str | None:
-        former = self._corrected_and_gone.get(digest or "")
-        return self._correction(former) if former and not self.journal[path].files else None
+    @functools.cached_property
+    def _by_digest(self) -> dict[str | None, list[str]]:
+        paths = collections.defaultdict(list)
+        for path in self.journal:
+            paths[self.journal[path].facts.get("digest")].append(path)
+        return paths
+
+    def _corrected_as(self, path: str, digest: str | None) -> str | None:
+        """If the photo is new to this name, the one under which it was last corrected."""
+        if digest in (None, self.journal[path].facts.get("digest")):
+            return None
+        names = filter(self._correction, self._by_digest[digest])
+        return max(names, key=lambda name: (self.to.out / self.image(name)).lstat().st_mtime_ns, default=None)
+
+    def _claim_correction(self, job: Job) -> None:
+        """Copies the correction of a renamed photo. Refuses one of another photo, until it is edited again."""
+        file, known, former = (
+            self.to.out / self.image(job.name),
+            self.journal[job.name].facts,
+            self._former.get(job.name),
+        )
+        digest, correction = job.facts["digest"], job.facts["correction"]
+        if former and self._correction(former) == correction:
+            if not self._correction(job.name):
+                write_atomically(file, (self.to.out / self.image(former)).read_bytes())
+        elif known.get("digest") not in (None, digest) and known.get("refused", correction) == correction:
+            look = look_of(read_photo(self.source(job.name)).pixels)
+            if not (known.get("look") and looks_alike(known["look"], look)):
+                self.folder.note(job.name, refused=correction)
+                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
+
+    def _dead_link(self, path: str) -> Row:
+        """The facts of a photo that is not listed: behind a dead link to a folder, it is merely out of reach."""
+        links = (folder for folder in (self.photos.root / path).parents if folder.is_symlink() and not folder.exists())
+        link = next(links, None) if self.journal[path].files else None
+        return {"error": link and f"cannot be reached: {link} is a dead link", "out_of_reach": link and True}
 
     def _leave(self, path: str) -> None:
         """A correction outlasts `--prune`, and so does the memory of which photo it was made for."""
-        self.folder.note(path, error=None, out_of_reach=None)
-        if self.to.prune:
+        self.folder.note(path, **(dead_link := self._dead_link(path)))
+        is_passed_over = len(self.photos) == 1 and (self.photos.root / path).exists()  # Only one photo was named.
+        if self.to.prune and not (dead_link["error"] or is_passed_over):
             record, correction = self.journal[path], self._correction(path)
             facts = {fact: record.facts.get(fact) for fact in ("stem", "digest", "look")} | {"correction": correction}
             self.folder.write(path, facts if correction else {}, {})

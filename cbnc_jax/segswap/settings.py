@@ -134,4 +134,6 @@ class DiscoveryConfig(Settings):
 
 def search_folder(results: Path) -> Path:
     """For the page and the cached features of a search's results."""
+    if results.is_dir():
+        raise UsageError(f"--out {results}: is a folder; name a file, such as found.jsonl")
     return results.with_name(f"{results.stem}_files")

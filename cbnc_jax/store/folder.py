@@ -150,7 +150,8 @@ class OutputFolder:
 
     def _save(self, manifest: Mapping[str, Any]) -> None:
         text = json.dumps({"kind": self.kind, **manifest, "format_version": FORMAT_VERSION}, indent=2) + "\n"
-        write_atomically(self.root / MANIFEST, text.encode(), self._scratch, durable=True)
+        for folder in (self.root, self._private):  # The copy is read if the user deletes the first.
+            write_atomically(folder / MANIFEST, text.encode(), self._scratch, durable=True)
         self.journal.merge(self._scratch)
         if (self.root / migration.RECORDS).exists():  # Moved first, so that it never stands half deleted.
             (self.root / migration.RECORDS).replace(self._scratch / "records")

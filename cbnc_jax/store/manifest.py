@@ -38,8 +38,8 @@ _IMAGE_FOLDERS = {
 
 def read_manifest(root: Path, kind: Kind | None = None) -> dict[str, Any]:
     """Empty for a new folder. One of another kind, or of a later release, is refused."""
-    path = root / MANIFEST
-    if not path.exists():
+    path = next((file for file in (root / MANIFEST, root / PRIVATE / MANIFEST) if file.exists()), None)
+    if path is None:
         return {}
     try:
         manifest = json.loads(path.read_bytes())

@@ -21,7 +21,16 @@ def old_records(root: Path, kind: Kind) -> list[Record]:
             records.append(Record(record.name, {"error": error}, {}) if error else record)
     if kind == Kind.SEARCH:
         return [Record("page", {}, {file: digest for record in records for file, digest in record.files.items()})]
-    return records
+    ids = _old_image_ids(root) if records else {}
+    return [r._replace(facts=r.facts | {"image_id": ids[r.name]}) if r.name in ids else r for r in records]
+
+
+def _old_image_ids(root: Path) -> dict[str, int]:
+    """Format 1 counts the images of coco.json. Each keeps its number."""
+    try:
+        return {image["file_name"]: image["id"] for image in json.loads((root / "coco.json").read_bytes())["images"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
 
 
 def old_settings(manifest: dict[str, Any]) -> dict[str, Any]:

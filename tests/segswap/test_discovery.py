@@ -103,3 +103,9 @@ def test_a_pasted_detail_is_discovered_though_mirrored_and_duplicates_are_listed
     assert sorted(json.loads((out / "duplicates.jsonl").read_text())["paths"]) == ["pilot again.jpg", "pilot.jpg"]
     assert not load(out / "masks/man.png").any()
     assert (out / "report.html").read_text().count("<img") == 6
+
+    kept = (out / "clusters/1/0.png").read_bytes()
+    (tmp_path / "images/0.png").unlink()
+    main(["discover", str(tmp_path / "images"), "--out", str(out)])
+    assert [file.read_bytes() for file in out.glob("clusters/earlier-*/1/*")] == [kept]
+    assert not (out / "clusters/1/0.png").exists()

@@ -13,6 +13,7 @@ from cbnc_jax import load_class_models
 from cbnc_jax.coseg import pipeline
 from cbnc_jax.errors import ImageError
 from cbnc_jax.exports import images as exports
+from cbnc_jax.io.pixels import look_of, looks_alike
 from cbnc_jax.segswap.matching.matcher import Program
 from cbnc_jax.store.folder import OutputFolder
 from cbnc_jax.store.manifest import Kind
@@ -113,6 +114,74 @@ def test_a_correction_stays_with_its_photo_and_passes_to_no_other(first):
     np.testing.assert_array_equal(load(OUT / "masks/0.png"), MASK)
 
 
+def test_a_correction_that_no_run_has_seen_passes_to_no_other_photo_or_command(first, capsys):
+    save(OUT / "masks/0.png", MASK)
+    Path("inbox/0.png").rename("inbox/keep.png")
+    save(Path("inbox/0.png"), tiny.photo(5))
+    assert segment() == segment() == 1
+    assert (rows(OUT)["0.png"]["status"], annotated()["keep.png"]) == ("failed", 600)
+    assert cbnc("edges", "inbox", "--out", "edges", "--masks", OUT, *tiny.EDGE_OPTIONS) == 1
+    assert rows(Path("edges"))["0.png"]["error"] == "has no mask"
+    save(OUT / "masks/0.png", MASK[::-1])
+    assert (segment(), rows(OUT)["0.png"]["source"]) == (0, "user")
+
+
+def test_photos_on_a_plain_ground_are_told_apart():
+    left = np.dstack([~MASK] * 3)
+    assert looks_alike(look_of(left), look_of(left // 2 + 20))
+    assert not looks_alike(look_of(left), look_of(left[:, ::-1]))
+
+
+def test_the_latest_correction_follows_its_photo_through_a_renumbering(first):
+    save(OUT / "masks/0.png", np.pad(MASK[:14], [(0, 50), (0, 0)]))
+    Path("inbox/0.png").rename("inbox/z.png")
+    segment()
+    Path("inbox/z.png").rename("inbox/a.png")
+    segment()
+    save(OUT / "masks/a.png", MASK)
+    segment("--prune")
+    Path("inbox/a.png").replace("inbox/1.png")
+    assert (segment(), annotated()["1.png"]) == (0, 600)
+    (OUT / "masks/1.png").unlink()
+    assert (segment(), rows(OUT)["1.png"]["source"]) == (0, "model")
+
+
+def test_pruning_spares_the_photos_behind_a_dead_link_and_follows_their_corrections(vit):
+    shutil.copytree("inbox", "share")
+    Path("inbox/linked").symlink_to("../share")
+    segment(*tiny.coseg_options(vit))
+    before = pictures(visible(OUT))
+    Path("share").rename("away")
+    assert (segment("--prune"), pictures(visible(OUT))) == (1, before)
+    Path("inbox/0.png").unlink()
+    Path("inbox/0.png").symlink_to("unmounted")
+    for path in ("0.png", "linked/0.png"):
+        save(OUT / "masks" / path, MASK)
+        assert (segment(), rows(OUT)[path]["area"], "error" in rows(OUT)[path]) == (1, 600, True)
+
+
+def test_naming_one_photo_prunes_no_other():
+    assert cbnc("edges", "inbox", "--out", OUT, *tiny.EDGE_OPTIONS) == 0
+    before = pictures(visible(OUT))
+    assert (cbnc("edges", "inbox/0.png", "--out", OUT, "--prune"), pictures(visible(OUT))) == (0, before)
+
+
+def test_a_folder_outlasts_its_manifest_and_a_copy_needs_its_journal(first, capsys):
+    (OUT / "manifest.json").unlink()
+    assert cbnc("edges", "inbox", "--out", OUT) == 2
+    assert (segment(), visible(OUT)) == (0, first)
+    shutil.rmtree(OUT / ".cbnc")
+    assert segment() == 2
+    assert "lacks .cbnc" in capsys.readouterr().err
+
+
+def test_class_models_bring_their_settings_only_where_the_folders_do_not_suit(vit, first, capsys):
+    assert cbnc("fit", "inbox", "--out", "models", *tiny.coseg_options(vit)) == segment("--cut.gain", 5) == 0
+    assert segment("--class-model", "models") == 0
+    assert "--cut.gain 5.0" in capsys.readouterr().err
+    assert cbnc("segment", "inbox", "--out", "other", "--class-model", "models") == 0
+
+
 def test_the_mask_of_a_missing_photo_can_be_corrected(first):
     Path("inbox/0.png").rename("away.png")
     save(OUT / "masks/0.png", MASK)
@@ -189,6 +258,8 @@ def test_retrieve_replaces_neither_an_edited_file_nor_its_shortlist(vit):
     assert search() == search() == 0
     before = contents(Path())
     assert (search("--shortlist", "./found.jsonl"), contents(Path())) == (2, before)
+    for options in (["--out", "found.json"], ["--out", "."], ["--cache", "found.jsonl"]):
+        assert (search(*options), contents(Path())) == (2, before)
     Path("found.jsonl").write_text(Path("found.jsonl").read_text().partition("\n")[2])
     before = contents(Path())
     assert (search(), contents(Path())) == (2, before)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from cbnc_jax.batch.edges import EdgeOptions, edges_folder
-from cbnc_jax.batch.segment import segment_folder
+from cbnc_jax.batch.segment import Segmenting, SegmentOptions, segment_folder
 from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.coseg.settings import load_config
 from cbnc_jax.errors import CbncError, UsageError, log
@@ -65,17 +65,17 @@ class Preparation:
         self._masks = counterparts(self.photos, self._folder(config.masks), "masks") if is_given else None
         self._maps, self._validation_maps = self._ready_made(self.photos), self._ready_made(self.validation)
 
-    def check(self, other_photos: bool) -> None:
+    def check(self, with_folders: bool) -> None:
         """Loads each network that a later stage needs, and opens each folder that one writes."""
         if self._config.edge_maps == "detect":
             detector_stages(self._config.edges, local_devices())
-        folders = [("edges", Kind.EDGES, self.photos), ("validation", Kind.EDGES, self.validation)]
         if self._config.masks == "cbnc":
             self._pipeline.identity()
-            folders.append(("segmentation", Kind.MASKS, self.photos))
-        for name, kind, photos in folders if other_photos else ():
-            if photos:
-                FolderRun(photos, self._to(name), kind)
+            if with_folders:
+                Segmenting(self.photos, self._to("segmentation"), self._pipeline, SegmentOptions())
+        for name, photos in (("edges", self.photos), ("validation", self.validation)):
+            if photos and with_folders:
+                FolderRun(photos, self._to(name), Kind.EDGES)
 
     def prepare(self) -> Prepared:
         config, photos, masks = self._config, self.photos, self._masks

@@ -33,19 +33,22 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
     root, is_demo = run.folder.root, config.demo and config.data is None
     if not config.preview_only:
         run.require_replaceable(FILE)
-    demo = demo_files() if is_demo else {}
+    demo = demo_files() if is_demo and not run.folder.has("demo", {}) else {}
     with tempfile.TemporaryDirectory() as scratch:  # So that the demo too is checked before the run is written to.
         for file, content in demo.items():
             write_atomically(Path(scratch, file), content)
-        base = Path(scratch, "demo") if is_demo else Path(config.data or ".").expanduser()
+        base = Path(scratch if demo else root, "demo") if is_demo else Path(config.data or ".").expanduser()
         preparation = Preparation(config, base, run)
     backbone = _earlier_backbone(config) if config.start_from else pretrained_backbone(config.network)
-    preparation.check(other_photos=not is_demo)
+    preparation.check(with_folders=not demo)
     classes = list(preparation.photos.groups)
 
-    with run.writing(None if config.preview_only else config, classes=classes):
+    # A preview is remembered too, unless that would replace the settings of a training.
+    is_aside = config.preview_only and run.folder.manifest and not run.folder.manifest.get("preview")
+    remembered = None if is_aside else dataclasses.replace(config, preview_only=False)
+    with run.writing(remembered, classes=classes, preview=config.preview_only):
         if is_demo:
-            if run.processes.leads and not run.folder.has("demo", {}):
+            if run.processes.leads and demo:
                 run.folder.write("demo", {}, demo)
             run.processes.wait_for_all()
             preparation = Preparation(config, root / "demo", run)
