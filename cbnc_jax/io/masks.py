@@ -21,6 +21,7 @@ Grey = UInt8[np.ndarray, "H W"]
 
 _VOID = (224, 224, 192)  # Colour 255 of PASCAL VOC's palette, which DAVIS and labelme use too.
 _MOST_LABELS, _HIGHEST_CLASS = 200, 31
+_TINT = 16  # Channels that differ by no more are a grey.
 
 
 class Annotation(NamedTuple):
@@ -46,7 +47,7 @@ def read_mask(path: Path, soft: bool = False) -> Annotation:
         elif image.mode in ("L", "1") and not image.has_transparency_data:
             mask = _of_greys(np.asarray(image if image.mode == "L" else image.convert("L")))
         else:
-            mask = _of_colours(image)
+            mask = _of_palette(image) if image.mode == "P" else _of_colours(image)
         if not soft and 0 < mask.grey.max() < 128:
             raise ImageError("has faint shades, or labels with no background of 0; save the object as white on black")
         return mask
@@ -93,24 +94,29 @@ def enlarged_mask(mask: Shaped[np.ndarray, "h w"], shape: tuple[int, ...]) -> UI
 
 
 def _of_greys(grey: Grey) -> Annotation:
+    top, filled = int(grey.max()), cv2.countNonZero(grey)
+    if filled < grey.size and cv2.sumElems(grey)[0] == top * filled:  # One shade on black, as most masks are.
+        return Annotation(grey if top == 255 else _above(grey, 0))
     if not _has_labels(grey):
         return Annotation(grey)
     white = grey == 255
-    if white.any() and grey.max(where=~white, initial=0) <= _HIGHEST_CLASS:  # VOC's numbers, saved without a palette.
+    if top == 255 and (grey + np.uint8(1)).max() <= _HIGHEST_CLASS + 1:  # VOC's numbers, saved without a palette.
         return Annotation(_above(grey, 0) * ~white, white)
     return Annotation(_above(grey, 0))
 
 
 def _of_colours(image: Image.Image) -> Annotation:
-    pixels = np.asarray(
-        image if image.mode in ("RGB", "RGBA") else image.convert("RGBA" if image.has_transparency_data else "RGB")
-    )
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+    if mode == "RGB":  # Most are grey, and then each channel has the energy of the luma.
+        luma = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        if cv2.norm(pixels, cv2.NORM_L2SQR) == 3 * cv2.norm(luma, cv2.NORM_L2SQR):
+            return _of_greys(luma)
     red, green, blue, *alpha = cv2.split(pixels)
-    strong, weak = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
-    is_clear = bool(alpha) and alpha[0].min() < 128
-    if is_clear and image.mode != "P":
+    strong = cv2.max(cv2.max(red, green), blue)
+    if alpha and alpha[0].min() < 128:
         opaque = alpha[0] == 255
-        black, white = opaque & (strong == 0), opaque & (weak == 255)
+        black, white = opaque & (strong == 0), opaque & (red & green & blue == 255)
         is_framed = np.concatenate([black[0], black[-1], black[:, 0], black[:, -1]]).mean() > 0.5
         # A cut-out's colours mean nothing. A mask on black may have had parts erased.
         if not (is_framed or (black.any() and white.any() and (black | white).sum() > 0.9 * opaque.sum())):
@@ -118,14 +124,28 @@ def _of_colours(image: Image.Image) -> Annotation:
         strong = cv2.min(strong, alpha[0])
         if not strong.any():
             raise ImageError("is black with transparent parts, and either may be the object; save it as white on black")
-    elif is_clear:
-        strong, weak = alpha[0], alpha[0]
-    void = cv2.inRange(pixels, (*_VOID, 0), (*_VOID, 255)) if image.mode == "P" or not is_clear else None
-    if not is_clear and cv2.subtract(strong, weak).max() > 16:
-        strong = _painted(image, strong)
-    if void is None or not void.any():
         return _of_greys(strong)
-    return Annotation(_of_greys(strong).grey & ~void, void > 0)
+    if max(cv2.norm(strong, channel, cv2.NORM_INF) for channel in (red, green, blue)) <= _TINT:
+        return _of_greys(strong)
+    void = (red == _VOID[0]) & (green == _VOID[1]) & (blue == _VOID[2])
+    return _with_void(_painted(image, strong), void)
+
+
+def _of_palette(image: Image.Image) -> Annotation:
+    swatch = image.crop((0, 0, 256, 1))
+    swatch.frombytes(bytes(range(256)))
+    indices, colours = np.asarray(image), np.asarray(swatch.convert("RGBA"))[0]
+    used, is_void = colours[: int(indices.max()) + 1], (colours[:, :3] == _VOID).all(1)
+    is_clear = used[:, 3].min() < 128
+    grey = cv2.LUT(indices, colours[:, 3].copy() if is_clear else colours[:, :3].max(1))
+    if not is_clear and np.ptp(used[:, :3], axis=1).max() > _TINT:
+        grey = _painted(image, grey)
+    void = cv2.LUT(indices, is_void.view(np.uint8)).view(bool) if is_void[: len(used)].any() else None
+    return _with_void(grey, void)
+
+
+def _with_void(grey: Grey, void: Bool[np.ndarray, "H W"] | None) -> Annotation:
+    return _of_greys(grey) if void is None or not void.any() else Annotation(_of_greys(grey).grey * ~void, void)
 
 
 def _painted(image: Image.Image, strong: Grey) -> Grey:
@@ -144,15 +164,23 @@ def _painted(image: Image.Image, strong: Grey) -> Grey:
 def _has_labels(grey: Grey) -> bool:
     """A label fills an area, and borders on black or white. The shades of a ramp or a soft rim do only one of these."""
 
-    def counts(where: Grey | None) -> np.ndarray:
-        return cv2.calcHist([grey], [0], where, [256], [0, 256]).ravel()[1:255]
+    def counts(shades: Grey, where: Grey | None = None) -> np.ndarray:
+        return cv2.calcHist([shades], [0], where, [256], [0, 256]).ravel()[1:255]
 
-    between = cv2.inRange(grey, 1, 254)
-    if not cv2.countNonZero(between) or grey.min() or np.count_nonzero(np.bincount(grey[::16].ravel())) > _MOST_LABELS:
+    # Pairs of rows are enough to see that most shades fill no area, which is quicker than to see that they do.
+    starts = np.arange(0, len(grey) - 1, max(2, len(grey) // 32))
+    above, below = grey[starts], grey[starts + 1]
+    if starts.size and np.count_nonzero(seen := counts(above)) > 8:
+        flat = counts(
+            above, cv2.compare(above, below, cv2.CMP_EQ) & _is_flat(above.reshape(1, -1)).reshape(above.shape)
+        )
+        if np.count_nonzero(seen) > _MOST_LABELS or (4 * flat >= seen)[seen > 0].mean() < 0.25:
+            return False
+    if grey.min() or not (sizes := counts(grey)).any():
         return False
-    sizes, rims = counts(None), counts(cv2.dilate(~between, np.ones((3, 3), np.uint8)))
-    is_label = (rims > 0) & (4 * counts(_is_flat(grey)) >= sizes)
-    return bool(is_label[sizes > 0].mean() >= 0.5 or (np.count_nonzero(sizes) == 1 and grey.max() < 255))
+    rims = counts(grey, cv2.dilate(~cv2.inRange(grey, 1, 254), np.ones((3, 3), np.uint8)))
+    is_label = (rims > 0) & (4 * counts(grey, _is_flat(grey)) >= sizes)
+    return bool(is_label[sizes > 0].mean() >= 0.5)
 
 
 def _is_flat(grey: Grey, noise: int = 0) -> Grey:

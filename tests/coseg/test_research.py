@@ -115,9 +115,8 @@ def test_precomputed_features_need_no_network():
     for photo, result, streamed in zip(PHOTOS, results, cosegmenter.stream(PHOTOS, model, iter(COLOURS)), strict=True):
         assert iou(result.mask, photo[..., 0] > 200) > 0.8
         np.testing.assert_array_equal(result.mask, streamed.mask)
-    statuses = [result.status for result in cosegmenter(PHOTOS, [*COLOURS[:2], np.nan * COLOURS[2]])]
-    assert statuses == ["ok", "ok", "failed"]
     for call, cause in [
+        (functools.partial(cosegmenter, PHOTOS, [*COLOURS[:2], np.nan * COLOURS[2]]), "not finite"),
         (functools.partial(cosegmenter, PHOTOS, COLOURS[:2]), "numbers of photos"),
         (functools.partial(cosegmenter, PHOTOS, [*COLOURS[:2], COLOURS[2][1:]]), "features 2 have shape"),
         (lambda: list(cosegmenter.stream(PHOTOS[:1], model, [np.ones((4, 4, 7))])), "3 channels"),
