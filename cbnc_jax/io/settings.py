@@ -102,6 +102,8 @@ class Parser(jsonargparse.ArgumentParser):
         return text.format_help()
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if isinstance(inner := ex and ex.__cause__, UsageError):  # A file's error, which jsonargparse has wrapped.
+            raise inner
         places = (
             f"{place}: " for name, place in self._places.items() if f'"{name}"' in message or f"'{name}'" in message
         )

@@ -269,7 +269,8 @@ class FolderRun:
         """If the photo is new to this name, the one under which it was last corrected."""
         if digest in (None, self.journal[path].facts.get("digest")):
             return None
-        names = filter(self._correction, self._by_digest[digest])
+        # The others are dropped, so that many copies of one photo are not all read for each new copy.
+        names = self._by_digest[digest] = [*filter(self._correction, self._by_digest[digest])]
         return max(names, key=lambda name: (self.to.out / self.image(name)).lstat().st_mtime_ns, default=None)
 
     def _claim_correction(self, job: Job) -> None:

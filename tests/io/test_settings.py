@@ -1,6 +1,7 @@
 import pytest
 
 from cbnc_jax import PRESETS, CosegConfig
+from cbnc_jax.errors import UsageError
 from cbnc_jax.io.settings import Parser
 
 REMEMBERED = {"preset": "fast", "cut": {"gain": 2.0}, "class_features": {"size": 224}, "batch_size": 64, "other": 1}
@@ -26,6 +27,13 @@ def test_flags_beat_files_which_beat_what_is_remembered(tmp_path, monkeypatch, a
     config, _ = Parser(settings=CosegConfig, presets=PRESETS).read(arguments.split(), lambda given: REMEMBERED)
     assert (config.preset, config.cut.gain, config.batch_size) == (preset, gain, None)
     assert config.class_features == PRESETS[preset].class_features
+
+
+def test_a_wrong_value_names_its_line_once(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("close_up: true\npreset: Fast")
+    with pytest.raises(UsageError) as raised:
+        Parser(settings=CosegConfig).read(["--config", str(file)])
+    assert str(raised.value).count("a.yaml, line 2") == 1
 
 
 def test_dashes_and_underscores_are_alike():

@@ -60,6 +60,7 @@ import os, sys
 if sys.argv[1] == "one core" and hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import jax, numpy as np
+from tests.refine.test_refiners import GRABCUT, star_photo
 images, softs = map(np.stack, zip(*map(star_photo, range(16))))
 mesh, split = jax.sharding.Mesh(jax.devices(), "n"), jax.P("n")
 batched = jax.vmap(GRABCUT)

@@ -301,6 +301,17 @@ def quick(vit, monkeypatch):
         monkeypatch.setattr(f"train.{trainer}.Trainer", Untrained)
 
 
+@pytest.mark.slow
+def test_a_preview_is_remembered_and_a_foreign_file_of_a_stage_is_refused_first(vit, quick):
+    arguments, options, _ = commands(vit)["train.sketch"]
+    folder = Folder("train.sketch", arguments, options, None)
+    with folder.stack:
+        assert folder.run([*options, "--preview_only", "true"]) == folder.run([]) == 0
+        assert Path("out/classifier.safetensors").exists()
+        save(Path("out/segmentation/x.png"), tiny.photo(0)).rename("out/segmentation/report.html")
+        assert folder.run(["--masks", "cbnc", "--epochs", 7]) == 2
+
+
 @pytest.mark.parametrize(
     "command",
     [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("segment", "edges"))) for name in commands("")],
