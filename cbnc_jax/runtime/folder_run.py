@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from cbnc_jax.errors import CbncError, ImageError, UsageError, log, some_of
 from cbnc_jax.io.collection import Collection, output_stems
 from cbnc_jax.io.images import read_photo
-from cbnc_jax.io.pixels import look_of, looks_alike
+from cbnc_jax.runtime.corrections import Corrections
 from cbnc_jax.runtime.processes import ALONE, Processes
 from cbnc_jax.runtime.runner import Job, Stage, each_job, parallel_map, run
-from cbnc_jax.store.files import file_digest, fingerprint, json_lines, write_atomically
+from cbnc_jax.store.files import file_digest, fingerprint, json_lines
 from cbnc_jax.store.folder import Files, OutputFolder
 from cbnc_jax.store.manifest import PRIVATE, Kind, image_folders
 
@@ -73,7 +73,7 @@ class FolderRun:
         self.identities: dict[str, Identity] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._notes: list[tuple[str, dict[str, Any]]] = []
-        self._former: dict[str, str] = {}
+        self._corrections = Corrections(self.folder, self.image)
         if self.folder.manifest and not (to.out / PRIVATE).is_dir():
             raise UsageError(
                 f"{to.out}: lacks {PRIVATE}, which tells its files from yours; copy it too, or change --out"
@@ -116,9 +116,7 @@ class FolderRun:
         jobs = []
         for path in paths:
             stat, digest, error, out_of_reach = self.identities[path]
-            correction = self._correction(path)
-            if former := self._corrected_as(path, digest):
-                self._former[path], correction = former, correction or self._correction(former)
+            correction = self._corrections.find(path, digest)
             job = Job(path, path, digest and (fingerprint([digest, correction]) if correction else key(path)))
             wanted = {"key": job.key, "correction": correction, **facts}
             job.facts = wanted | {"stem": self.stems[path], "stat": stat, "digest": digest}
@@ -217,8 +215,8 @@ class FolderRun:
 
     def _store(self, render: Render, job: Job) -> str:
         try:
-            if job.facts["correction"]:
-                self._claim_correction(job)
+            if correction := job.facts["correction"]:
+                self._corrections.claim(job.name, lambda: self.source(job.name), job.facts.get("digest"), correction)
             row, files = render(job)
             is_new, source = "row" not in self.journal[job.name].facts, "user" if job.facts["correction"] else "model"
             row = {"path": job.name, self._field: self.image(job.name), **row, "source": source}
@@ -230,9 +228,6 @@ class FolderRun:
                 raise
             raise ImageError(f"its outputs cannot be written: {' '.join(str(error).split())}") from error
         return "made" if is_new else "redone"
-
-    def _correction(self, path: str) -> str | None:
-        return self.folder.edit(path, self.image(path))
 
     def _as_corrected(self, job: Job) -> tuple[Row, Files]:
         return {"status": "ok"}, {self.image(job.name): None}
@@ -254,41 +249,9 @@ class FolderRun:
 
     def _without_photo(self, path: str, facts: Row) -> list[Job]:
         """A job if there is a new correction. It has no key, so it is redone when the photo is back."""
-        known, correction = self.journal[path].facts, self._correction(path)
+        known, correction = self.journal[path].facts, self._corrections.at(path)
         is_new = "row" in known and correction not in (None, known.get("correction"))
         return [Job(path, path, facts=known | facts | {"key": None, "correction": correction})] * is_new
-
-    @functools.cached_property
-    def _by_digest(self) -> dict[str | None, list[str]]:
-        paths = collections.defaultdict(list)
-        for path in self.journal:
-            paths[self.journal[path].facts.get("digest")].append(path)
-        return paths
-
-    def _corrected_as(self, path: str, digest: str | None) -> str | None:
-        """If the photo is new to this name, the one under which it was last corrected."""
-        if digest in (None, self.journal[path].facts.get("digest")):
-            return None
-        # The others are dropped, so that many copies of one photo are not all read for each new copy.
-        names = self._by_digest[digest] = [*filter(self._correction, self._by_digest[digest])]
-        return max(names, key=lambda name: (self.to.out / self.image(name)).lstat().st_mtime_ns, default=None)
-
-    def _claim_correction(self, job: Job) -> None:
-        """Copies the correction of a renamed photo. Refuses one of another photo, until it is edited again."""
-        file, known, former = (
-            self.to.out / self.image(job.name),
-            self.journal[job.name].facts,
-            self._former.get(job.name),
-        )
-        digest, correction = job.facts["digest"], job.facts["correction"]
-        if former and self._correction(former) == correction:
-            if not self._correction(job.name):
-                write_atomically(file, (self.to.out / self.image(former)).read_bytes())
-        elif known.get("digest") not in (None, digest) and known.get("refused", correction) == correction:
-            look = look_of(read_photo(self.source(job.name)).pixels)
-            if not (known.get("look") and looks_alike(known["look"], look)):
-                self.folder.note(job.name, refused=correction)
-                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
 
     def _dead_link(self, path: str) -> Row:
         """The facts of a photo that is not listed: behind a dead link to a folder, it is merely out of reach."""
@@ -301,7 +264,7 @@ class FolderRun:
         self.folder.note(path, **(dead_link := self._dead_link(path)))
         is_passed_over = len(self.photos) == 1 and (self.photos.root / path).exists()  # Only one photo was named.
         if self.to.prune and not (dead_link["error"] or is_passed_over):
-            record, correction = self.journal[path], self._correction(path)
+            record, correction = self.journal[path], self._corrections.at(path)
             facts = {fact: record.facts.get(fact) for fact in ("stem", "digest", "look")} | {"correction": correction}
             self.folder.write(path, facts if correction else {}, {})
             self._counts["pruned"] += bool(record.files)

@@ -1,0 +1,55 @@
+"""The files that the user has corrected, and which photo each was made for."""
+
+import collections
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from cbnc_jax.errors import ImageError
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import look_of, looks_alike
+from cbnc_jax.store.files import write_atomically
+from cbnc_jax.store.folder import OutputFolder
+
+
+class Corrections:
+    """A correction is named by its digest. `image` gives a photo's main file, which is the one to correct."""
+
+    def __init__(self, folder: OutputFolder, image: Callable[[str], str]) -> None:
+        self._folder, self._journal, self._image = folder, folder.journal, image
+        self._former: dict[str, str] = {}
+
+    def at(self, path: str) -> str | None:
+        return self._folder.edit(path, self._image(path))
+
+    def find(self, path: str, digest: str | None) -> str | None:
+        """That under this name, or else, for a photo that is new to it, the latest under any other."""
+        if digest not in (None, self._journal[path].facts.get("digest")):
+            # The others are dropped, so that many copies of one photo are not all read for each new copy.
+            names = self._by_digest[digest] = [*filter(self.at, self._by_digest[digest])]
+            if names:
+                self._former[path] = max(names, key=lambda name: self._file(name).lstat().st_mtime_ns)
+                return self.at(path) or self.at(self._former[path])
+        return self.at(path)
+
+    def claim(self, path: str, photo: Callable[[], Path], digest: str | None, correction: str) -> None:
+        """Copies the correction of a renamed photo. Refuses that of another photo, until it is edited again."""
+        file, known, former = self._file(path), self._journal[path].facts, self._former.get(path)
+        if former and self.at(former) == correction:
+            if not self.at(path):
+                write_atomically(file, self._file(former).read_bytes())
+        elif known.get("digest") not in (None, digest) and known.get("refused", correction) == correction:
+            look = look_of(read_photo(photo()).pixels)
+            if not (known.get("look") and looks_alike(known["look"], look)):
+                self._folder.note(path, refused=correction)
+                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
+
+    def _file(self, path: str) -> Path:
+        return self._folder.root / self._image(path)
+
+    @functools.cached_property
+    def _by_digest(self) -> dict[str | None, list[str]]:
+        paths = collections.defaultdict(list)
+        for path in self._journal:
+            paths[self._journal[path].facts.get("digest")].append(path)
+        return paths
