@@ -119,7 +119,8 @@ class OutputFolder:
 
     def draft(self, name: str, facts: Mapping[str, Any], files: Files) -> Draft:
         """Does all of a write that can fail for want of space, and changes no result."""
-        digests, temporaries = {file: d for file, d in self.journal[name].files.items() if file in files}, {}
+        earlier = self.journal[name].files
+        digests, temporaries = {file: earlier.get(file, "") for file in files}, {}  # Empty for a file of the user's.
         for file, content in files.items():
             if not (_is_inside(file) or file == self._beside):
                 raise UsageError(f"{self.root}: its journal names {file}, which lies outside it")

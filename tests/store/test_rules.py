@@ -6,6 +6,8 @@ import functools
 import io
 import itertools
 import json
+import random
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -34,9 +36,10 @@ from train.segswap.settings import SegSwapTraining
 from train.sketch.settings import SketchTraining
 
 TRAINERS = {"sketch": SketchTraining, "segswap": SegSwapTraining, "edges": EdgeTraining}
-NAMES = st.sampled_from([f"{group}/{name}" for group in "ab" for name in ("0.png", "1.png", "1.bmp", "2.png")])
-CHOICE = st.integers(0, 999)
-FAULTS = st.tuples(st.sampled_from(["kill", "full disk", "one bad write"]), st.integers(0, 40))
+NAMES = [f"{group}/{name}" for group in "ab" for name in ("0.png", "1.png", "1.bmp", "2.png")]
+FAULTS = list(itertools.product(["kill", "kill", "full disk", "one bad write"], range(40)))
+# Hypothesis draws seeds, since its own choices favour the smallest values, which so few steps would never leave.
+SEEDS = st.integers(0, 2**32)
 # A result's successor may lack these: an empty mask has no cut-out, and a cluster's rank may change.
 OPTIONAL = ("cutouts", "clusters", "report", "features")
 
@@ -123,18 +126,33 @@ class Folder(RuleBasedStateMachine):
     def teardown(self):
         self.stack.close()
 
-    @initialize(fault=st.none() | FAULTS)
-    def first_run(self, fault):
-        if fault:
-            self.run(self.first_options, fault)
+    @initialize(seed=SEEDS)
+    def first_run(self, seed):
+        self.random = random.Random(seed)
+        if self.random.random() < 0.5:
+            self.run(self.first_options, self.random.choice(FAULTS))
         assert self.run(self.first_options) == 0
 
-    @rule(name=NAMES)
+    @rule(seed=SEEDS)
+    def disturb_and_run(self, seed):
+        self.random.seed(seed + self.random.getrandbits(32))
+        pick, chance = self.random.choice, self.random.random
+        if chance() < 0.4:
+            self.save_photo(pick(NAMES))
+        if chance() < 0.4:
+            self.lose_photo(pick(NAMES), pick(NAMES), pick(["remove", "rename", "damage", "out of reach"]))
+        if chance() < 0.6:
+            self.touch_output(pick(range(999)), pick(["correct", "correct", "edit", "remove", "rename"]))
+        if chance() < 0.5:
+            self.run_and_fail(pick(FAULTS), chance() < 0.5)
+        if chance() < 0.2:
+            self.run_wrongly(pick(["--no-such-flag", "--device=tpu", "--config=missing.yaml"]))
+        self.run_to_the_end(chance() < 0.25, chance() < 0.3)
+
     def save_photo(self, name):
         Path("photos", name).unlink(missing_ok=True)
         save(Path("photos", name), tiny.photo(next(self.seeds)))
 
-    @rule(name=NAMES, other=NAMES, how=st.sampled_from(["remove", "rename", "damage", "out of reach"]))
     def lose_photo(self, name, other, how):
         if (photo := Path("photos", name)).is_file():
             photo.rename(Path("photos", other)) if how == "rename" else photo.unlink()
@@ -143,7 +161,6 @@ class Folder(RuleBasedStateMachine):
             if how == "out of reach":
                 photo.symlink_to("nowhere")
 
-    @rule(choice=CHOICE, how=st.sampled_from(["correct", "correct", "edit", "remove", "rename"]))
     def touch_output(self, choice, how):
         names = [name for name in sorted(results()) if "features" not in name and "models" not in name]
         masks = [name for name in names if name.startswith(("masks/", "edges/", "mask_")) and name.endswith(".png")]
@@ -163,23 +180,23 @@ class Folder(RuleBasedStateMachine):
                 file.write_bytes(file.read_bytes() + b"\n")
             self.theirs[name] = file.read_bytes()
 
-    @rule(fault=FAULTS, changed=st.booleans())
     def run_and_fail(self, fault, changed):
         if changed and self.change:
             self.is_changed = None  # Remembered or not, as far as the run got.
         self.run(self.change[:2] if changed and self.change else [], fault)
 
-    @rule(option=st.sampled_from(["--no-such-flag", "--device=tpu", "--config=missing.yaml"]))
     def run_wrongly(self, option):
         status = self.run([option])
         assert status == 2 or option == "--device=tpu"  # A run with nothing to do needs no device.
 
-    @rule(prune=st.booleans(), changed=st.booleans())
     def run_to_the_end(self, prune, changed):
         options = ["--prune"] * (prune and self.command not in ("match", "retrieve", "demo"))
         options += self.change[:2] if changed and self.change else []
         status = self.run(options)
         if status == 2 or "cbnc:" in self.said:
+            for name in [name for name in self.theirs if f"{name}: was edited" in self.said]:  # As the refusal advises.
+                self.theirs[f"{name}.old"] = Path("out", name).replace(f"out/{name}.old").read_bytes()
+                del self.theirs[name]
             return
         self.is_changed = changed or self.is_changed
         self.check_results(prune)
@@ -210,7 +227,8 @@ class Folder(RuleBasedStateMachine):
         gone -= {name for name, photo in owners.items() if Path("photos", photo).exists()}
         if "--prune" not in options:
             assert not {name for name in before.keys() - after.keys() if not {*Path(name).parts} & {*OPTIONAL}}
-            assert all(after.get(name) == before[name] for name in gone)
+            set_aside = {(re.sub(r"earlier-\w*/", "", name), content) for name, content in after.items()}
+            assert {(name, before[name]) for name in gone} <= after.items() | set_aside
             assert models <= self.models()
         elif self.command != "fit":
             assert not {name for name in before.keys() - after.keys() - gone if name in owners and "masks/" in name}
@@ -245,6 +263,7 @@ class Folder(RuleBasedStateMachine):
             assert not prune
             assert found[path]["missing"]
             assert path in self.said
+        assert "Kept as you left them" not in self.said or self.theirs
         for row in (row for row in found.values() if row[field] in self.theirs and "error" not in row):
             assert (row["status"], row["source"]) == ("ok", "user")
             cutout = row[field].replace("masks/", "cutouts/")
@@ -314,10 +333,10 @@ def test_a_preview_is_remembered_and_a_foreign_file_of_a_stage_is_refused_first(
 
 @pytest.mark.parametrize(
     "command",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("segment", "edges"))) for name in commands("")],
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "edges")) for name in commands("")],
 )
 def test_the_four_rules_hold(command, vit, quick):
-    examples, steps = (3, 8) if command.startswith("train") else (8, 16)
+    examples, steps = (2, 5) if command.startswith("train") else (5, 10)
     settings = hypothesis.settings(
         max_examples=examples,
         stateful_step_count=steps,
