@@ -115,7 +115,7 @@ class Folder(RuleBasedStateMachine):
         )
         self.stack = contextlib.ExitStack()
         self.stack.enter_context(contextlib.chdir(self.stack.enter_context(tempfile.TemporaryDirectory())))
-        self.theirs, self.seeds, self.is_changed = {}, itertools.count(), False
+        self.theirs, self.drawn, self.seeds, self.is_changed = {}, set(), itertools.count(), False
         for name in ("a/0.png", "a/1.png", "b/0.png", "b/1.png"):
             self.save_photo(name)
         save(Path("bsds/images/train/0.png"), tiny.photo(0))
@@ -179,6 +179,7 @@ class Folder(RuleBasedStateMachine):
             else:
                 file.write_bytes(file.read_bytes() + b"\n")
             self.theirs[name] = file.read_bytes()
+            self.drawn.add(self.theirs[name])
 
     def run_and_fail(self, fault, changed):
         if changed and self.change:
@@ -263,7 +264,8 @@ class Folder(RuleBasedStateMachine):
             assert not prune
             assert found[path]["missing"]
             assert path in self.said
-        assert "Kept as you left them" not in self.said or self.theirs
+        corrected = (row[field] for row in found.values() if row["source"] == "user")
+        assert all(Path("out", file).read_bytes() in self.drawn for file in corrected)
         for row in (row for row in found.values() if row[field] in self.theirs and "error" not in row):
             assert (row["status"], row["source"]) == ("ok", "user")
             cutout = row[field].replace("masks/", "cutouts/")
