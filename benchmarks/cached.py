@@ -1,4 +1,4 @@
-"""Experiments on cached features: any photos may form a group, under any settings."""
+"""Experiments on cached features: any photos may form a group, under any settings. There is no closer look."""
 
 import argparse
 import functools
@@ -6,18 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from cbnc_jax import Cosegmenter, Result, load_config
-from cbnc_jax.coseg.pipeline import WORKING_PIXELS, PhotoFeatures
+from cbnc_jax.coseg.segment import PhotoFeatures
 from cbnc_jax.evaluation.folders import IMAGE_FOLDERS, TRUTH_FOLDERS
 from cbnc_jax.evaluation.metrics import iou
-from cbnc_jax.features.extractor import Attention, Extractor, Patches
-from cbnc_jax.features.settings import FeatureConfig
+from cbnc_jax.features.extractor import Extractor
 from cbnc_jax.io.collection import collect, subfolder
-from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.masks import read_binary_mask
-from cbnc_jax.runtime.programs import local_devices
 from cbnc_jax.store.cache import Cache
 from cbnc_jax.store.files import file_digest, fingerprint
 
@@ -39,15 +37,17 @@ Dataset = dict[str, list[Labelled]]
 Outcomes = dict[str, list[tuple[Labelled, Result]]]
 
 
-def add_cache_option(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cache", type=Path, required=True, help="a folder for features; about 2 MB a photo")
+    parser.add_argument("--per-group", type=int, metavar="N", help="only this many photos of each group")
+    parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
 
 
-def read_dataset(root: Path) -> Dataset:
+def read_dataset(root: Path, per_group: int | None = None) -> Dataset:
     photos, truth = collect(subfolder(root, IMAGE_FOLDERS)), subfolder(root, TRUTH_FOLDERS)
     return {
         name: [Labelled(photos.root / path, (truth / path).with_suffix(".png")) for path in paths]
-        for name, paths in photos.groups.items()
+        for name, paths in (photos.sampled(per_group) if per_group else photos).groups.items()
     }
 
 
@@ -63,11 +63,10 @@ def outliers(dataset: Dataset, group: str, count: int, random: np.random.Generat
 
 
 def run(trials: Iterable[Trial], cache: Path, preset: str, overrides: Mapping[str, Any] | None = None) -> Outcomes:
-    config = load_config(preset, overrides)
-    cosegmenter, kinds = Cosegmenter(config), (config.class_features, config.graph_features)
+    cosegmenter = Cosegmenter(load_config(preset, overrides))
 
     def features(examples: Sequence[Labelled]) -> list[PhotoFeatures]:
-        return [PhotoFeatures(*(_patches(example.image, kind, cache) for kind in kinds)) for example in examples]
+        return [_features(example.image, cosegmenter, cache) for example in examples]
 
     outcomes: Outcomes = {}
     for group, fitted, scored in trials:
@@ -90,19 +89,17 @@ def mean_jaccard(outcomes: Outcomes) -> float:
 _digest = functools.cache(file_digest)
 
 
-@functools.cache
-def _extractor(config: FeatureConfig) -> Extractor:
-    return Extractor([config], "bfloat16", local_devices(each=1))
+def _features(image: Path, cosegmenter: Cosegmenter, folder: Path) -> PhotoFeatures:
+    config, extractor = cosegmenter.config, cosegmenter.pipeline.extractor
+    settings = [*map(vars, extractor.configs), config.keep_aspect, config.precision, extractor.heads_digest]
+    cache, key = Cache(folder), fingerprint([_digest(image), settings])
+    if (arrays := cache.get(key)) is None:
+        leaves = jax.tree.leaves(cosegmenter.describe([image]))
+        cache.put(key, arrays := {str(number): leaf for number, leaf in enumerate(leaves)})
+    return jax.tree.unflatten(_structure(extractor), [arrays[str(number)] for number in range(len(arrays))])
 
 
-@functools.cache
-def _patches(image: Path, config: FeatureConfig, folder: Path) -> Patches:
-    cache, key = Cache(folder), fingerprint([_digest(image), vars(config)])
-    arrays: Any = cache.get(key)
-    if arrays is None:
-        extractor = _extractor(config)
-        ((patches,),) = extractor.program([extractor.prepare(read_photo(image, WORKING_PIXELS).pixels)])
-        cache.put(
-            key, arrays := {"features": patches.features} | (patches.attention._asdict() if patches.attention else {})
-        )
-    return Patches(arrays.pop("features"), Attention(**arrays) if arrays else None)
+@functools.lru_cache(maxsize=1)
+def _structure(extractor: Extractor) -> Any:
+    blank = extractor.program.blank_output(extractor.prepare(np.zeros((1, 1, 3), np.uint8)))
+    return jax.tree.structure(PhotoFeatures(*blank))

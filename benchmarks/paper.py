@@ -18,10 +18,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="holds a folder of photos and one of true masks, each by class")
     parser.add_argument("--preset", choices=["paper", "paper-s16"], default="paper-s16")
-    cached.add_cache_option(parser)
+    cached.add_options(parser)
     given = parser.parse_args()
 
-    dataset, config, random = cached.read_dataset(given.dataset), PRESETS[given.preset], np.random.default_rng(0)
+    dataset, config, random = (
+        cached.read_dataset(given.dataset, given.per_group),
+        PRESETS[given.preset],
+        np.random.default_rng(0),
+    )
     groups = cached.whole_groups(dataset)
     left_out = [Trial(name, [e for e in own if e != one], [one]) for name, own in dataset.items() for one in own]
 
@@ -41,7 +45,7 @@ def main() -> None:
     ]
     rows = []
     for name, trials, overrides, *published in experiments:
-        outcomes = cached.run(trials, given.cache, given.preset, overrides)
+        outcomes = cached.run(trials, given.cache, given.preset, overrides | {"precision": given.precision})
         scores = {
             group: list(
                 parallel_map(

@@ -23,6 +23,7 @@ from .features.extractor import Backbone as Backbone
 from .models.vit_weights import load_vit as load_vit
 from .refine.crf import crf_refine as crf_refine
 from .refine.grabcut import grabcut_refiner as grabcut_refiner
+from .refine.network import load_outline_network as load_outline_network
 from .refine.refiner import HostRefiner as HostRefiner
 from .refine.refiner import Refiner as Refiner
 from .segswap.matching.matcher import Match as Match

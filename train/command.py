@@ -23,6 +23,7 @@ PREVIEW, SCORES = "preview.png", "scores.json"
 _TRAINERS = {  # The kind of each one's folder, and the configuration to start from.
     "sketch": (Kind.SKETCH_RUN, "sketchy_cpu"),
     "edges": (Kind.EDGES_RUN, "edges"),
+    "coseg": (Kind.COSEG_RUN, "coseg"),
     "segswap": (Kind.MATCHER_RUN, "segswap_cpu"),
 }
 

@@ -28,7 +28,7 @@ def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | N
             )
         announce(pipeline, photos)
         photos.fetch()
-        groups = {name: Group(sample=len(paths)) for name, paths in photos.groups.items()}
+        groups = {name: Group(sample=len(paths), name=names[name]) for name, paths in photos.groups.items()}
         jobs = [Job(Member(groups[name], photos.root / p), p) for name, paths in photos.groups.items() for p in paths]
         errors = {job.name: job.error for job in run(jobs, *pipeline.fitting(), label="Fitting") if job.error}
     failures = [f"{path}: {error}" for path, error in errors.items()]

@@ -16,7 +16,7 @@ from cbnc_jax import __version__
 from cbnc_jax.batch.fit import announce, match_models
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
-from cbnc_jax.coseg.segment import Result
+from cbnc_jax.coseg.segment import Result, Status
 from cbnc_jax.errors import ImageError, UsageError, log, some_of
 from cbnc_jax.exports import TRAINING_EXPORTS
 from cbnc_jax.exports.datasets import DATASET_FILES, class_of, export_dataset
@@ -137,7 +137,7 @@ class Segmenting:
             by_group.setdefault(job.facts["group"], {})[job.name] = job
         members = []
         for name, todo in by_group.items():
-            group = Group(self.models.get(name), len(sample := self._sample(name)))
+            group = Group(self.models.get(name), len(sample := self._sample(name)), self.photos.label(name))
             for path in dict.fromkeys([*sample, *todo]):
                 member = Member(group, str(self.photos.root / path), wanted=path in todo)
                 members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
@@ -158,7 +158,8 @@ class Segmenting:
         if mask.shape != shape:
             raise ImageError(f"{file}: is not the size of its photo; save it at {shape[1]} x {shape[0]} pixels")
         small = cv2.resize(mask.view(np.uint8), (256, 256), interpolation=cv2.INTER_NEAREST_EXACT).astype(np.float32)
-        result = Result("ok" if mask.any() else "absent", shape, float(mask.any()), 0, None, small, small, small, small)
+        status: Status = "ok" if mask.any() else "absent"
+        result = Result(status, shape, float(mask.any()), relevance=small, refined=small, certainty=float(mask.any()))
         return self._outputs(job, result, photo, mask * np.uint8(255))
 
     def rows(self) -> list[Row]:

@@ -20,7 +20,7 @@ COMMANDS = {
     "evaluate": ("coseg", "score masks against true ones"),
     "edges": ("sketch", "write three edge maps of each photo, optionally masked"),
     "classify": ("sketch", "name what each sketch shows, with a classifier trained on photos"),
-    "train": ("sketch", "train a sketch classifier, a matcher or an edge detector"),
+    "train": ("sketch", "train a sketch classifier, a matcher, an edge detector or the mask networks"),
     "match": ("segswap", "find what two images share"),
     "retrieve": ("segswap", "rank a database by how much of each query it repeats"),
     "discover": ("segswap", "find the details that a collection repeats"),

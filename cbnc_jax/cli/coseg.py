@@ -7,7 +7,7 @@ from typing import Any, get_args
 from jsonargparse import Namespace
 
 from cbnc_jax.cli.options import add_device_option, add_group_options, add_out_options, recall
-from cbnc_jax.coseg.settings import PRESETS, CosegConfig, Preset
+from cbnc_jax.coseg.settings import PRESETS, CosegConfig, Preset, completed
 from cbnc_jax.exports import Export
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, joined
@@ -40,7 +40,7 @@ def segment(arguments: list[str]) -> int:
 
 def _starting_point(given: Namespace) -> dict[str, Any]:
     """What the folder remembers, unless the class models need the settings that they were fitted with."""
-    remembered = recall(Kind.MASKS)(given)
+    remembered = completed(recall(Kind.MASKS)(given))
     if given.class_model:
         from cbnc_jax.coseg.class_model import fitted_settings
 
@@ -94,7 +94,7 @@ def demo(arguments: list[str]) -> int:
 
 
 def evaluate(arguments: list[str]) -> int:
-    """Scores binary or grey masks by class and overall: J, P, MAE, maximum F and S-measure."""
+    """Scores binary or grey masks by class and overall: J, P, MAE, maximum F, S-measure and Boundary IoU."""
     parser = Parser("cbnc evaluate", evaluate.__doc__, "out dataset/gt")
     parser.add_argument("masks", metavar="MASKS", help="An output folder, or any folder of <class>/<stem>.png.")
     parser.add_argument("truth", metavar="TRUTH", help="The true masks, or the dataset folder that holds them.")

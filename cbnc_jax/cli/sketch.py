@@ -61,7 +61,7 @@ def classify(arguments: list[str]) -> int:
 
 def train(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="cbnc train", description="The same as `python -m train.NAME`.")
-    parser.add_argument("name", choices=("sketch", "segswap", "edges"), help="Follow it with --help for its options.")
+    parser.add_argument("name", choices=("sketch", "segswap", "edges", "coseg"), help="Add --help for its options.")
     name = parser.parse_args(arguments[:1]).name
     sys.path.insert(0, str(Path(__file__).parents[2]))  # Ahead of a train.py in the user's folder.
     return importlib.import_module(f"train.{name}.__main__").run(arguments[1:])

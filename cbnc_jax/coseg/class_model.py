@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from cbnc_jax.coseg.settings import RelevanceMethod, preset_config
+from cbnc_jax.coseg.settings import RelevanceMethod, completed, preset_config, untrained
 from cbnc_jax.errors import UsageError
 from cbnc_jax.models.own_files import FileFormat
 from cbnc_jax.store.files import write_atomically
@@ -86,6 +86,9 @@ def existing_models(path: Path) -> dict[str, ClassModel]:
 
 
 def fitted_settings(path: Path) -> dict[str, Any]:
-    """All the settings if `cbnc fit` stored them, or else those of the file's preset."""
+    """All the settings if `cbnc fit` stored them, or else those of the file's preset when it had the file's method."""
     facts, _ = _FORMAT.read(path)
-    return facts.get("settings") or dataclasses.asdict(preset_config(facts["preset"]))
+    preset = preset_config(facts["preset"])
+    return completed(
+        facts.get("settings") or dataclasses.asdict(untrained(preset) if facts["method"] == "recurring" else preset)
+    )

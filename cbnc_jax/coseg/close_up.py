@@ -1,42 +1,72 @@
-"""A second pass on a crop round a small object, where each patch then covers less of it."""
+"""A second pass on one or two crops round small objects, where each patch then covers less of them."""
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from cbnc_jax.coseg.segment import Result
+from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.io.images import Photo
+from cbnc_jax.io.pixels import Mask
 
 _LARGEST_CROP = 0.6  # As a share of the photo; a larger one would show little that is new.
+_SPLITS = np.linspace(0.2, 0.8, 7)
 
-Slices = tuple[slice, slice]
-
-
-def box_round(photo: Photo, result: Result) -> Slices | None:
-    """`None` if there is no object, or no need."""
-    height, width = photo.pixels.shape[:2]
-    x, y, across, down = cv2.boundingRect((cv2.resize(result.refined, (width, height)) > 0.5).astype(np.uint8))
-
-    def with_margin(start: int, length: int, side: int) -> slice:
-        margin = int(0.15 * length + 0.04 * side)
-        return slice(max(start - margin, 0), start + length + margin)
-
-    box = with_margin(y, down, height), with_margin(x, across, width)
-    return box if across and photo.pixels[box].size < _LARGEST_CROP * photo.pixels.size else None
+Window = tuple[slice, slice]
 
 
-def crop(photo: Photo, box: Slices) -> Photo:
-    pixels = np.ascontiguousarray(photo.pixels[box])
+def windows(photo: Photo, result: Result, config: CosegConfig) -> list[Window]:
+    """None if there is no object, or no need. Small objects that lie far apart get two."""
+    is_small = 0 < thickness(result) < config.small_object
+    if not (is_small or config.close_up):
+        return []
+    mask = cv2.resize(result.refined, photo.pixels.shape[1::-1]) > 0.5
+    if not mask.any():
+        return []
+    choices = [[_round(mask)]]
+    if is_small:
+        for axis, places in enumerate(np.indices(mask.shape, sparse=True)):
+            sides = ([mask & before, mask & ~before] for before in (places < s * mask.shape[axis] for s in _SPLITS))
+            choices += [[_round(side) for side in both] for both in sides if all(map(np.any, both))]
+
+    def largest(choice: list[Window]) -> float:
+        return max(mask[window].size for window in choice) / mask.size
+
+    # A second crop takes as long again, so it must earn that.
+    best = min(choices, key=lambda choice: largest(choice) * len(choice) ** 0.7)
+    return best if largest(best) < _LARGEST_CROP else []
+
+
+def thickness(result: Result) -> float:
+    """In patches: four times the mean distance to the outline, which for a strip is its width."""
+    mask = (result.refined > 0.5).view(np.uint8)
+    depth = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)
+    return 4 * float(depth.sum()) / max(cv2.countNonZero(mask), 1) * math.sqrt(result.coarse.size / mask.size)
+
+
+def crop(photo: Photo, window: Window) -> Photo:
+    pixels = np.ascontiguousarray(photo.pixels[window])
     scale = photo.shape[0] / len(photo.pixels)
     return Photo(pixels, (math.ceil(scale * pixels.shape[0]), math.ceil(scale * pixels.shape[1])))
 
 
-def pasted_back(photo: Photo, result: Result, box: Slices, closer: Result) -> Result:
-    """The photo's result with the crop's outline, unless the crop has none."""
-    if closer.refined.max() <= 0.5:
-        return result
-    refined = np.zeros(photo.pixels.shape[:2], np.float32)
-    refined[box] = cv2.resize(closer.refined, refined[box].shape[::-1])
+def pasted_back(photo: Photo, result: Result, closer: Sequence[tuple[Window, Result]]) -> Result:
+    """The photo's result with the outlines of the crops, but for a crop that has none."""
+    first = cv2.resize(result.refined, photo.pixels.shape[1::-1])
+    refined = np.zeros_like(first)
+    for window, seen in closer:
+        soft = cv2.resize(seen.refined, first[window].shape[::-1]) if seen.refined.max() > 0.5 else first[window]
+        refined[window] = np.maximum(refined[window], soft)
     return dataclasses.replace(result, refined=refined)
+
+
+def _round(mask: Mask) -> Window:
+    def with_margin(start: int, length: int, side: int) -> slice:
+        margin = int(0.15 * length + 0.04 * side)
+        return slice(max(start - margin, 0), start + length + margin)
+
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return with_margin(top, height, mask.shape[0]), with_margin(left, width, mask.shape[1])

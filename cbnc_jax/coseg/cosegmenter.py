@@ -10,8 +10,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, PhotoFeatures, Pipeline
-from cbnc_jax.coseg.segment import Result
+from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
+from cbnc_jax.coseg.segment import PhotoFeatures, Result
 from cbnc_jax.coseg.settings import CosegConfig, preset_config
 from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.features.extractor import Backbone, Patches

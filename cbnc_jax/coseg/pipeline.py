@@ -9,7 +9,8 @@ import functools
 import itertools
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import cv2
 import jax
@@ -18,16 +19,21 @@ import numpy as np
 from cbnc_jax.coseg import close_up
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
-from cbnc_jax.coseg.segment import Result, Segmentation, segment_photo
-from cbnc_jax.coseg.settings import CosegConfig
+from cbnc_jax.coseg.relevance import sharing
+from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, certainty, segment_photo
+from cbnc_jax.coseg.settings import CosegConfig, shortened
 from cbnc_jax.errors import ImageError, UsageError, log
-from cbnc_jax.features.extractor import Backbone, Extractor, Patches
+from cbnc_jax.features.extractor import Backbone, Extractor, Inputs
 from cbnc_jax.features.memory import release_freed_memory
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import Pixels, resize
+from cbnc_jax.models.own_files import weights_digest
+from cbnc_jax.models.patch_heads import load_patch_heads
 from cbnc_jax.refine.crf import crf_refine
 from cbnc_jax.refine.grabcut import grabcut_refiner
+from cbnc_jax.refine.network import load_outline_network
 from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsample
+from cbnc_jax.refine.tidy import tidied
 from cbnc_jax.runtime.programs import Devices, Program, local_devices
 from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
 
@@ -38,12 +44,10 @@ WORKING_PIXELS = 750_000
 _BLANK_RANGE = 5
 _FIT_BATCH, _BATCHES_A_TRIM = 8, 32
 
-
-class PhotoFeatures(NamedTuple):
-    """What is compared between photos, and what is compared within one."""
-
-    for_class: Patches
-    for_graph: Patches
+_NOTHING_SHARED = (
+    "These photos seem to share no object, so their presence is low. "
+    "Give each kind of object a group of its own, or keep every mask with --relevance.absent_below 0."
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -52,6 +56,7 @@ class Group:
 
     model: ClassModel | None = None
     sample: int = 0
+    name: str = ""
     unread: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -63,11 +68,12 @@ class Member:
     source: ImageSource
     features: PhotoFeatures | None = None
     wanted: bool = True
-    inputs: dict[int, Pixels] = dataclasses.field(init=False)
+    inputs: Inputs = dataclasses.field(init=False)
     photo: Photo = dataclasses.field(init=False)
     square: Pixels = dataclasses.field(init=False)
     found: Segmentation = dataclasses.field(init=False)
     result: Result = dataclasses.field(init=False)
+    crops: list[tuple[close_up.Window, "Member"]] = dataclasses.field(init=False)
 
 
 class Pipeline:
@@ -81,13 +87,18 @@ class Pipeline:
         refiner: Refiner | None = None,
     ) -> None:
         self.config, self.devices, self._backbone = config, local_devices(device, config.batch_size), backbone
-        built_in: dict[str, Refiner] = {
+        folder = Path(config.weights).expanduser() if config.weights else None
+        is_read = config.cut.trim or config.relevance.method == "object"
+        with self.devices.default():
+            self._heads = load_patch_heads(folder) if is_read and backbone is None else None
+            self._network = load_outline_network(folder) if config.refine.method == "network" and not refiner else None
+        untrained: dict[str, Refiner] = {
             "crf": functools.partial(crf_refine, config=config.refine.crf),
             "grabcut": grabcut_refiner(config.refine.grabcut),
             "none": upsample,
         }
-        self._refiner = refiner or built_in[config.refine.method]
-        self._snaps = refiner is None and config.refine.method == "crf"
+        self._refiner = refiner or untrained.get(config.refine.method)
+        self._snaps = refiner is None and config.refine.method in ("network", "crf")
         longer = dataclasses.replace(config.cut, steps=min(4 * config.cut.steps, 1024))
         self.segmenter, self._retry = self._program(config), self._program(dataclasses.replace(config, cut=longer))
         self._batches = itertools.count(1)
@@ -96,7 +107,9 @@ class Pipeline:
     @functools.cached_property
     def extractor(self) -> Extractor:
         features = self.config.class_features, self.config.graph_features
-        return Extractor(features, self.config.precision, self.devices, self._backbone)
+        return Extractor(
+            features, self.config.precision, self.devices, self._backbone, self.config.keep_aspect, self._heads
+        )
 
     @property
     def backbone_id(self) -> str:
@@ -110,12 +123,13 @@ class Pipeline:
         settings: dict[str, Any] = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
         for features in (settings["class_features"], settings["graph_features"]):
             features["model"] = self.extractor.weight_digests.get(features["model"])
-        return settings
+        settings["weights"] = [weights_digest(network) for network in (self._heads, self._network) if network] or None
+        return shortened(settings)
 
     def check(self, model: ClassModel, described: bool = False) -> ClassModel:
         """Refuses a model of other features. Those that the caller computed have no name, and are taken on trust."""
         method, backbone = self.config.relevance.method, model.backbone if described else self.backbone_id
-        if model.backbone not in ("", backbone) or model.method != method:
+        if model.backbone not in ("", backbone) or (model.method == "principal") != (method == "principal"):
             raise UsageError(
                 f"the class model was fitted to another backbone ({model.method}, {model.backbone}) than these "
                 f"settings use ({method}, {backbone}); use its preset, or fit it again"
@@ -128,14 +142,15 @@ class Pipeline:
         return [on_host(self.read), *([] if described else [self.devices.stage(self.describe)]), fit]
 
     def segmenting(self, described: bool = False) -> list[Stage]:
-        """Gives each wanted member its `result`, and drops the others."""
+        """Gives each wanted member its `result`, and drops the others. Crops cannot be `described`."""
+        looks_closer = self.config.close_up or self.config.small_object
         return [
             *([] if described else [self._compile_meanwhile]),
             *self.fitting(described),
             lambda jobs: (job for job in jobs if job.value.wanted),
             self.devices.stage(self.segment),
             on_host(self.finish),
-            *([self.devices.stage(self._look_closer)] if self.config.close_up else []),
+            *([on_host(self._frame), self.devices.stage(self._look_closer)] if looks_closer and not described else []),
             reopen,
         ]
 
@@ -166,8 +181,8 @@ class Pipeline:
         patches = [member.features.for_class for member in members if member.features]
         first_device, batches = Devices(self.devices.all[:1], _FIT_BATCH), []
         for start in range(0, len(patches), _FIT_BATCH):
-            features, attention = first_device.gather(patches[start : start + _FIT_BATCH])
-            batches.append(FeatureBatch(features, np.arange(_FIT_BATCH) < len(patches) - start, attention))
+            features, *others = first_device.gather([p[:3] for p in patches[start : start + _FIT_BATCH]])
+            batches.append(FeatureBatch(features, np.arange(_FIT_BATCH) < len(patches) - start, *others))
         with self.devices.default():
             model = jax.device_get(fit_batches(batches, self.config.relevance))
         if model.residual > TOLERANCE:
@@ -189,7 +204,8 @@ class Pipeline:
     def segmenter_input(self, member: Member) -> tuple[Any, ...]:
         assert member.group.model and member.features
         model = dataclasses.replace(member.group.model, backbone="")  # Or each name would compile the program anew.
-        return model, member.features.for_class.features, member.features.for_graph.features, member.square
+        for_class, for_graph = member.features
+        return model, PhotoFeatures(for_class._replace(attention=None, cues=None), for_graph), member.square
 
     def finish(self, member: Member) -> Member:
         """On the host: the verdict, GrabCut if it is the refiner, and the outline of a large photo."""
@@ -208,6 +224,8 @@ class Pipeline:
             if any(job.is_open for job in sample):
                 group.model = self.fit([job.value for job in sample if job.is_open])
                 group.model = dataclasses.replace(group.model, backbone=backbone)
+                if sharing(group.model) < 0.5:
+                    log.warning("%s%s", f"{group.name}: " * bool(group.name), _NOTHING_SHARED)
             # Each photo is let go as it is passed on, and not when its group ends.
             for job in itertools.chain(map(sample.pop, [0] * len(sample)), members):
                 if job.is_open and group.model is None:  # With no usable sample, the first usable photo stands in.
@@ -219,24 +237,36 @@ class Pipeline:
             return Result("failed", error="the features are not finite; check the backbone")
         if not self._converged(found):
             return Result("failed", error=f"the cut did not converge (residual {found.residual:.1e}); raise cut.steps")
-        steps: dict[str, Any] = {"relevance": found.relevance, "seeds": found.seeds, "coarse": found.coarse}
-        result = Result("absent", photo.shape, float(found.presence), float(found.residual), **steps)
+        result = Result("absent", photo.shape, float(found.presence), float(found.residual), **found.steps())
+        method = self.config.relevance.method
         if found.presence < self.config.relevance.absent_below:
-            return result
+            return dataclasses.replace(result, certainty=certainty(found, result.coarse, method))
         refiner = self._refiner
         refined = refiner.function(square, result.coarse) if isinstance(refiner, HostRefiner) else found.refined
         soft = np.clip(np.asarray(refined, np.float32), 0, 1)
+        result = dataclasses.replace(result, certainty=certainty(found, soft, method))
+        soft = tidied(soft, result.coarse) if self._network else soft
         # Plain interpolation shows no steps until a pixel of the refiner spans some four of the photo a side.
         if self._snaps and photo.shape[0] * photo.shape[1] > 16 * soft.size:
             soft = snap_to_edges(soft, photo.pixels)
         return dataclasses.replace(result, status="ok", refined=soft)
 
+    def _frame(self, member: Member) -> Member | Ready:
+        """A photo that needs no closer look takes no place in a batch of those."""
+        member.crops = [
+            (window, self._prepare(Member(member.group, member.source), close_up.crop(member.photo, window)))
+            for window in close_up.windows(member.photo, member.result, self.config)
+        ]
+        return member if member.crops else Ready(member)
+
     def _look_closer(self, members: list[Member]) -> list[Member]:
-        """A finer outline where the object is small. Presence stays that of the whole photo."""
-        boxes = {member: box for member in members if (box := close_up.box_round(member.photo, member.result))}
-        crops = [self._prepare(Member(m.group, m.source), close_up.crop(m.photo, box)) for m, box in boxes.items()]
-        for (member, box), crop in zip(boxes.items(), self.segment(self.describe(crops)), strict=True):
-            member.result = close_up.pasted_back(member.photo, member.result, box, self.finish(crop).result)
+        """Finer outlines of small objects. Presence and certainty stay those of the whole photo."""
+        crops, size = [crop for member in members for _, crop in member.crops], self.devices.batch_size
+        for start in range(0, len(crops), size):
+            self.segment(self.describe(crops[start : start + size]))
+        for member in members:
+            closer = [(window, self.finish(crop).result) for window, crop in member.crops]
+            member.result, member.crops = close_up.pasted_back(member.photo, member.result, closer), []
         return members
 
     def _compile_meanwhile(self, jobs: Iterable[Job]) -> Generator[Job]:
@@ -258,6 +288,10 @@ class Pipeline:
         return bool(found.residual <= self.config.cut.tolerance)
 
     def _program(self, config: CosegConfig) -> Program:
-        on_device = None if isinstance(self._refiner, HostRefiner) else self._refiner
-        batched = jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device))
-        return Program(lambda _, batch: batched(*batch), (), self.devices)
+        def segment(networks: tuple[Any, Any], batch: tuple[Any, ...]) -> Segmentation:
+            heads, network = networks
+            refiner = network.from_guess if network else self._refiner
+            on_device = None if isinstance(refiner, HostRefiner) else refiner
+            return jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device, heads=heads))(*batch)
+
+        return Program(segment, (self._heads if config.cut.trim else None, self._network), self.devices)

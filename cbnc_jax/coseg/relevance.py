@@ -13,6 +13,12 @@ from cbnc_jax.linalg import TINY, exact_matmul, unit
 # Pooling at this temperature keeps about the best tenth of a photo's range of scores.
 _POOLING_TEMPERATURE = 0.1
 
+# Frames of one video agree almost perfectly; another photo of the same kind of thing should not be held to that.
+MAX_AGREEMENT = 0.7
+
+# Unrelated photos agree by chance up to about the first of these. Photos of one class seldom fall below the second.
+_CHANCE, _SHARED = 0.3, 0.5
+
 
 def class_relevance(
     model: ClassModel, features: Float[Array, "h w d"], config: RelevanceConfig | None = None
@@ -21,6 +27,8 @@ def class_relevance(
     if model.method == "principal":
         ahead = jnp.maximum(exact_matmul(features.astype(jnp.float32) - model.mean[None, None], model.direction), 0)
         return ahead / jnp.maximum(ahead.max(), TINY)
+    if model.method == "object":
+        return stretch(exact_matmul(embed(features, model.mean), model.direction))
     # Nothing recurs in one photo: its prototype is only the most telling part of its salient object.
     weight = (config or RelevanceConfig()).prototype_weight * (model.images > 1)
     return recurring_relevance(embed(features, model.mean), model.direction, model.prototype, weight)
@@ -41,12 +49,20 @@ def seed_weights(relevance: Float[Array, "h w"], config: RelevanceConfig | None 
 
 
 def presence(model: ClassModel, features: Float[Array, "h w d"]) -> Float[Array, ""]:
-    """From 0 to 1: how like the prototype the photo's best match is, as a share of what the group leads one to expect.
-
-    A model of one photo expects nothing, and finds its object present wherever anything resembles it.
-    """
+    """From 0 to 1: how like the prototype the photo's best match is, against what the group leads one to expect."""
     cosine = exact_matmul(object_feature(embed(features, model.mean), model.prototype), model.prototype)
-    return jnp.clip(cosine / jnp.maximum(model.agreement, 1e-6), 0, 1)
+    return jnp.clip(cosine / jnp.maximum(model.agreement, 1e-6), 0, 1) * sharing(model)
+
+
+def sharing(model: ClassModel) -> Float[Array, ""]:
+    """From 0 to 1: how surely the group's photos share anything. Only the method `object` asks."""
+    return jnp.clip((model.agreement - _CHANCE) / (_SHARED - _CHANCE), float(model.method != "object"), 1)
+
+
+def contrast(model: ClassModel, features: Float[Array, "r c d"], relevance: Array, mask: Array) -> Float[Array, ""]:
+    """How far a mask's patches lie beyond the others along the model's direction, before relevance stretches that."""
+    inside, outside = (jnp.sum(relevance * side) / (side.sum() + TINY) for side in (mask, 1 - mask))
+    return (inside - outside) * jnp.ptp(exact_matmul(embed(features, model.mean), model.direction))
 
 
 def embed(features: Float[Array, "*n h w d"], mean: Float[Array, "d"]) -> Float[Array, "*n h w d"]:
@@ -63,6 +79,11 @@ def stretch(values: Float[Array, "*n h w"]) -> Float[Array, "*n h w"]:
     low, high = values.min((-2, -1), keepdims=True), values.max((-2, -1), keepdims=True)
     varies = high - low > 1e-5 * jnp.maximum(jnp.abs(low), jnp.abs(high))
     return jnp.where(varies, (values - low) / jnp.where(varies, high - low, 1), 0)
+
+
+def step(values: Float[Array, "*shape"], level: float) -> Float[Array, "*shape"]:
+    """A threshold with a gradient, for values from 0 to 1."""
+    return jax.nn.sigmoid(12 * (values - level))
 
 
 def pool(features: Float[Array, "*n h w d"], weights: Float[Array, "*n h w"]) -> Float[Array, "*n d"]:

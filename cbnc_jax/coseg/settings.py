@@ -1,5 +1,6 @@
 """The settings of co-segmentation, and the presets. Imports no JAX."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from cbnc_jax.refine.settings import RefineConfig
 from cbnc_jax.settings import Settings, require_choice, within
 
 Preset = Literal["paper", "paper-s16", "fast", "default", "best"]
-RelevanceMethod = Literal["principal", "recurring"]
+RelevanceMethod = Literal["principal", "recurring", "object"]
 CutMethod = Literal["biased", "plain", "none"]
 Graph = Literal["binary", "soft"]
 
@@ -21,12 +22,14 @@ class RelevanceConfig(Settings):
     """Step 1: what the photos have in common.
 
     Args:
-        method: The paper's first principal direction, or the salient object that recurs.
+        method: The paper's first principal direction, a vote for the salient thing that recurs, or the most
+            object-like of the things that recur.
         sample: A group's model is fitted to at most this many of its photos.
         temperature: Beta, the temperature of the paper's softmax over the seeds.
-        rounds: Rounds of voting for the recurring object; more can drift to a background that recurs.
+        rounds: Rounds of looking for what recurs; more can drift to a background that recurs.
         prototype_weight: The weight of the recurring object against what is salient.
         absent_below: A photo whose presence is below this gets an empty mask; 0 keeps every mask.
+        recurrence_weight: How much it counts that a thing is alike in all photos, against how like an object it is.
     """
 
     method: RelevanceMethod = "principal"
@@ -35,6 +38,7 @@ class RelevanceConfig(Settings):
     rounds: int = within(2, 1, 10_000)
     prototype_weight: float = within(0.5, 0, 1e3)
     absent_below: float = within(0.0, 0, 1)
+    recurrence_weight: float = within(6.0, 0, 1e3)
 
 
 class CutConfig(Settings):
@@ -54,6 +58,7 @@ class CutConfig(Settings):
         threshold: The outline's level on the cut's vector, which is stretched from 0 to 1.
         threshold_per_mean: How much of that vector's mean is added to the level.
         gain: How steeply the coarse mask rises across the level.
+        trim: Take the halo off the coarse mask, by a small network. Only the default backbone has one.
     """
 
     method: CutMethod = "biased"
@@ -69,6 +74,7 @@ class CutConfig(Settings):
     threshold: float = within(0.1, -1, 1)
     threshold_per_mean: float = within(0.9, -1, 1)
     gain: float = within(8.0, 0, 1e3)
+    trim: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,9 +82,16 @@ class CutConfig(Settings):
             raise UsageError(f"steps is {self.steps}; it must be at least eigenvectors, {self.eigenvectors}")
 
 
-_RECURRING = RelevanceConfig("recurring", absent_below=0.37)
+_OBJECT = RelevanceConfig("object", absent_below=0.37)
 _SOFT_CUT = CutConfig(
-    graph="soft", epsilon=1e-6, gamma=-0.1, eigenvectors=None, steps=20, threshold=0.73, threshold_per_mean=-0.25
+    graph="soft",
+    epsilon=1e-6,
+    gamma=-0.1,
+    eigenvectors=None,
+    steps=20,
+    threshold=0.73,
+    threshold_per_mean=-0.25,
+    trim=True,
 )
 
 
@@ -89,20 +102,26 @@ class CosegConfig(Settings):
         preset: The starting point for all other settings.
         class_features: The features that are compared between photos.
         graph_features: The features that are compared within a photo.
-        close_up: Segment a small object a second time, on a crop round it.
+        close_up: Segment any object that leaves room a second time, on a crop round it.
         precision: Of the ViT's matrix products; everything after it is float32.
         batch_size: Photos for each device at a time; null is 1 on a CPU and 32 on an accelerator.
+        keep_aspect: Show the ViT each photo in its own proportions, with as many patches as the square would have.
+        small_object: Look closer, on one or two crops, at objects thinner than this many patches; 0 never does.
+        weights: The folder of a run of `python -m train.coseg`; null takes the shipped networks.
     """
 
     preset: Preset = "default"
     class_features: FeatureConfig = FeatureConfig(facet="tokens")
     graph_features: FeatureConfig = FeatureConfig(facet="both")
-    relevance: RelevanceConfig = _RECURRING
+    relevance: RelevanceConfig = _OBJECT
     cut: CutConfig = _SOFT_CUT
-    refine: RefineConfig = RefineConfig("crf", 192)
+    refine: RefineConfig = RefineConfig("network", 256)
     close_up: bool = False
     precision: Precision = "bfloat16"
     batch_size: int | None = within(None, 1, 4096)
+    keep_aspect: bool = True
+    small_object: float = within(2.0, 0, 1e3)
+    weights: str | None = None
 
 
 def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
@@ -113,6 +132,8 @@ def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
         relevance=RelevanceConfig(),
         cut=CutConfig(),
         refine=RefineConfig(),
+        keep_aspect=False,
+        small_object=0,
     )
 
 
@@ -124,11 +145,50 @@ PRESETS: dict[str, CosegConfig] = {
         "fast",
         class_features=FeatureConfig(size=224, facet="tokens"),
         graph_features=FeatureConfig(size=224, facet="both"),
-        refine=RefineConfig("crf", 160),
+        refine=RefineConfig("network", 176),
+        small_object=0,
     ),
     "default": CosegConfig(),
-    "best": CosegConfig("best", graph_features=FeatureConfig(size=448, facet="both"), close_up=True),
+    "best": CosegConfig(
+        "best",
+        graph_features=FeatureConfig(size=448, facet="both"),
+        refine=RefineConfig("network", 352),
+        close_up=True,
+        small_object=4.0,
+    ),
 }
+
+
+# The settings that release 0.1.0 lacks, at the values that do what it did.
+_SINCE_FIRST_RELEASE: dict[str, dict[str, Any]] = {
+    "": {"keep_aspect": False, "small_object": 0, "weights": None},
+    "relevance": {"recurrence_weight": 6},
+    "cut": {"trim": False},
+}
+
+
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as any release stored them, with those that it lacked."""
+    sections = {name: added | stored[name] for name, added in _SINCE_FIRST_RELEASE.items() if name in stored}
+    return _SINCE_FIRST_RELEASE[""] | dict(stored) | sections if sections else dict(stored)
+
+
+def shortened(settings: Mapping[str, Any], section: str = "") -> dict[str, Any]:
+    """The reverse, so that settings which do what release 0.1.0 did are known for the same."""
+    added = _SINCE_FIRST_RELEASE[section].items()
+    kept = {name: value for name, value in settings.items() if (name, value) not in added}
+    return kept | {name: shortened(kept[name], name) for name in _SINCE_FIRST_RELEASE if name in kept}
+
+
+def untrained(config: CosegConfig) -> CosegConfig:
+    """A preset with none of this project's weights, as it was in release 0.1.0."""
+    return dataclasses.replace(
+        config,
+        relevance=dataclasses.replace(config.relevance, method="recurring"),
+        cut=dataclasses.replace(config.cut, trim=False),
+        refine=RefineConfig("crf", 160 if config.preset == "fast" else 192),
+        **_SINCE_FIRST_RELEASE[""],
+    )
 
 
 def preset_config(preset: str) -> CosegConfig:

@@ -1,7 +1,7 @@
-"""J and P of co-segmentation; MAE, maximum F and S-measure (Fan et al.) of co-saliency.
+"""J and P of co-segmentation; MAE, maximum F and S-measure (Fan et al.) of co-saliency; Boundary IoU.
 
-All five depend only on how often each grey level meets each true label. So the pixels are counted once, and the rest is
-arithmetic on 512 numbers, whatever the image's size.
+The first five depend only on how often each grey level meets each true label. So the pixels are counted once,
+and the rest is arithmetic on 512 numbers, whatever the image's size.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,10 +26,11 @@ class ImageScores(NamedTuple):
     mae: float
     f_curve: Float[np.ndarray, "256"]
     s_measure: float
+    boundary_iou: float
 
 
 class Scores(NamedTuple):
-    """J and P are percentages; the rest run from 0 to 1."""
+    """J, P and Boundary IoU are percentages; the rest run from 0 to 1."""
 
     images: int
     J: float
@@ -37,13 +38,20 @@ class Scores(NamedTuple):
     MAE: float
     max_F: float
     S: float
+    boundary_IoU: float
 
     def cells(self) -> list[str]:
-        return [str(self.images), f"{self.J:.1f}", f"{self.P:.1f}", *(f"{value:.3f}" for value in self[3:])]
+        return [
+            str(self.images),
+            f"{self.J:.1f}",
+            f"{self.P:.1f}",
+            *(f"{value:.3f}" for value in self[3:6]),
+            f"{self.boundary_IoU:.1f}",
+        ]
 
 
 def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Mask, void: Mask | None = None) -> ImageScores:
-    """J and P cut the prediction at half grey. The other three first stretch it to the full range, as is customary."""
+    """J, P and Boundary IoU cut the prediction at half grey. The others first stretch it, as is customary."""
     labels = truth.view(np.uint8) if void is None or void.all() else truth + np.uint8(2) * void  # No bin takes a 2.
     quadrants = [_count(predicted[part], labels[part]) for part in _quadrants(truth) if truth[part].size]
     quadrants = [counts for counts in quadrants if counts.any()]
@@ -58,19 +66,25 @@ def score_image(predicted: UInt8[np.ndarray, "H W"], truth: Mask, void: Mask | N
         mae=_mean(np.abs(values - _LABELS), counts),
         f_curve=_f_curve(counts, values),
         s_measure=_s_measure(quadrants, values),
+        boundary_iou=boundary_iou(predicted > 127, truth, void),
     )
 
 
 def summarise(classes: Mapping[str, Sequence[ImageScores]]) -> Scores:
-    """Each as its literature does: J and P are means over classes, the others over images."""
+    """Each as its literature does: J, P and Boundary IoU are means over classes, the others over images."""
     images = [image for scores in classes.values() for image in scores]
+
+    def by_class(field: str) -> float:
+        return 100 * float(np.mean([np.mean([getattr(image, field) for image in own]) for own in classes.values()]))
+
     return Scores(
         images=len(images),
-        J=100 * float(np.mean([np.mean([image.jaccard for image in scores]) for scores in classes.values()])),
-        P=100 * float(np.mean([np.mean([image.accuracy for image in scores]) for scores in classes.values()])),
+        J=by_class("jaccard"),
+        P=by_class("accuracy"),
         MAE=float(np.mean([image.mae for image in images])),
         max_F=float(np.mean([image.f_curve for image in images], axis=0).max()),
         S=float(np.mean([image.s_measure for image in images])),
+        boundary_IoU=by_class("boundary_iou"),
     )
 
 
@@ -123,6 +137,22 @@ def iou(a: Bool[np.ndarray, "H W"], b: Bool[np.ndarray, "H W"]) -> float:
     """Two empty masks agree."""
     union = np.count_nonzero(a | b)
     return float(np.count_nonzero(a & b) / union) if union else 1.0
+
+
+def boundary_iou(predicted: Mask, truth: Mask, void: Mask | None = None) -> float:
+    """Cheng et al.: the IoU of each mask's inner band, 2% of the diagonal wide. The photo's border is an outline."""
+    side = 2 * max(1, round(0.02 * float(np.hypot(*truth.shape)))) + 1
+
+    def band(mask: Mask) -> Mask:
+        # A box sum takes the same time at any width, which an erosion does not.
+        inside = cv2.boxFilter(
+            mask.view(np.uint8), cv2.CV_32S, (side, side), None, (-1, -1), False, cv2.BORDER_CONSTANT
+        )
+        return mask & (inside < side**2)
+
+    if void is None or void.all():
+        return iou(band(predicted), band(truth))
+    return iou(band(predicted & ~void), band(truth & ~void))
 
 
 def box_iou(a: Sequence[float], b: Sequence[float]) -> float:

@@ -13,7 +13,7 @@ from cbnc_jax.linalg import mixed_matmul, precision_for
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 # Traced once for each shape, which shortens every start-up.
-_kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
+kernel_init = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
 
 
 def standardised(
@@ -31,7 +31,7 @@ def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.L
         param_dtype=dtype,
         precision=precision_for(dtype),
         preferred_element_type=jnp.float32,
-        kernel_init=_kernel_init,
+        kernel_init=kernel_init,
         rngs=rngs,
     )
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float, Int
 from PIL import Image
 
+from cbnc_jax.models import folding
 from cbnc_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, attention, linear, standardised
 
 
@@ -34,12 +35,16 @@ class ViTConfig:
 
 
 class ViTOutput(NamedTuple):
-    """What the last block holds. Under `jit`, a field that goes unused costs nothing."""
+    """What the last block holds, and the tokens three quarters of the way there, which know more of their pixels.
+
+    Under `jit`, a field that goes unused costs nothing.
+    """
 
     tokens: Float[Array, "n h w d"]
     keys: Float[Array, "n h w d"]
     class_token: Float[Array, "n d"]
     class_query: Float[Array, "n d"]
+    early_tokens: Float[Array, "n h w d"]
 
 
 class ViT(nnx.Module):
@@ -54,13 +59,14 @@ class ViT(nnx.Module):
         self.blocks = nnx.List([_new_block(config, jnp.dtype(dtype), rngs.params()) for _ in range(config.depth)])
         self.norm = _layer_norm(config, rngs)
 
-    def __call__(self, images: Float[Array, "n H W 3"]) -> ViTOutput:
-        """Takes RGB in [0, 1], with sides that are multiples of the patch size."""
+    def __call__(self, images: Float[Array, "n H W 3"], grids: Int[Array, "n 2"] | None = None) -> ViTOutput:
+        """Takes RGB in [0, 1], with sides that are multiples of the patch size. With `grids`, they are folded."""
         n, height, width, _ = images.shape
         *blocks, last = self.blocks
-        x = self.embed_patches(images)
-        for block in blocks:
+        x = early = self.embed_patches(images, grids)
+        for depth, block in enumerate(blocks, 1):
             x = _apply_block(block, x)
+            early = x if 4 * depth <= 3 * len(self.blocks) else early
         attended = last.attention_norm(x)
         output = self.norm(_apply_block(last, x))
 
@@ -68,9 +74,12 @@ class ViT(nnx.Module):
             grid = (height // self.config.patch, width // self.config.patch)
             return sequence[:, 1 + self.config.registers :].reshape(n, *grid, -1)
 
-        return ViTOutput(patches(output), patches(last.key(attended)), output[:, 0], last.query(attended[:, 0]))
+        keys, query = last.key(attended), last.query(attended[:, 0])
+        return ViTOutput(patches(output), patches(keys), output[:, 0], query, patches(self.norm(early)))
 
-    def embed_patches(self, images: Float[Array, "n H W 3"]) -> Float[Array, "n t d"]:
+    def embed_patches(
+        self, images: Float[Array, "n H W 3"], grids: Int[Array, "n 2"] | None = None
+    ) -> Float[Array, "n t d"]:
         """The input of the first block: the class token, any registers, then the patches row by row."""
         n, height, width, _ = images.shape
         config, patch = self.config, self.config.patch
@@ -79,18 +88,23 @@ class ViT(nnx.Module):
         rows, columns = height // patch, width // patch
         pixels = standardised(images, config.mean, config.std)
         patches = pixels.reshape(n, rows, patch, columns, patch, 3).swapaxes(2, 3).reshape(n, rows * columns, -1)
-        positions = jnp.einsum(
-            "ya,xb,abd->yxd",
-            _bicubic_matrix(config.trained_grid, rows, config.antialias_positions),
-            _bicubic_matrix(config.trained_grid, columns, config.antialias_positions),
-            self.positions[1:].reshape(config.trained_grid, config.trained_grid, -1),
-            precision="highest",
-        )
+        if grids is None:
+            sides = (_bicubic_matrix(config, length) for length in (rows, columns))
+            positions = self._positions(*sides)[None]
+        else:
+            longest = folding.LONGEST * rows
+            by_length = [np.pad(_bicubic_matrix(config, k), [(0, longest - k), (0, 0)]) for k in range(1, longest + 1)]
+            table = jnp.asarray(np.stack(by_length))
+            positions = jax.vmap(lambda g: self._positions(*table[g - 1])[folding.places(g, (rows, columns))])(grids)
         prefix = self.class_token[...] + self.positions[:1]
         if self.registers is not None:
             prefix = jnp.concatenate([prefix, self.registers[...]])
-        embedded = self.embed(patches) + positions.reshape(1, rows * columns, -1)
+        embedded = self.embed(patches) + positions.reshape(len(positions), rows * columns, -1)
         return jnp.concatenate([jnp.broadcast_to(prefix, (n, *prefix.shape)), embedded], axis=1)
+
+    def _positions(self, rows: Float[ArrayLike, "h a"], columns: Float[ArrayLike, "w a"]) -> Float[Array, "h w d"]:
+        trained = self.positions[1:].reshape(self.config.trained_grid, self.config.trained_grid, -1)
+        return jnp.einsum("ya,xb,abd->yxd", rows, columns, trained, precision="highest")
 
 
 class Block(nnx.Module):
@@ -132,9 +146,9 @@ def _layer_norm(config: ViTConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(config.width, epsilon=config.norm_epsilon, rngs=rngs)
 
 
-def _bicubic_matrix(source: int, target: int, antialias: bool) -> Float[np.ndarray, "target source"]:
+def _bicubic_matrix(config: ViTConfig, target: int) -> Float[np.ndarray, "target source"]:
     """PyTorch has two bicubic kernels: Pillow's when it antialiases, and OpenCV's when it does not."""
-    identity = np.eye(source, dtype=np.float32)
-    if antialias:
+    identity = np.eye(source := config.trained_grid, dtype=np.float32)
+    if config.antialias_positions:
         return np.asarray(Image.fromarray(identity).resize((source, target), Image.Resampling.BICUBIC))
     return cv2.resize(identity, (source, target), interpolation=cv2.INTER_CUBIC)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from cbnc_jax.settings import Settings, within
 
-RefineMethod = Literal["crf", "grabcut", "none"]
+RefineMethod = Literal["network", "crf", "grabcut", "none"]
 
 
 class GrabCutConfig(Settings):
@@ -43,7 +43,7 @@ class RefineConfig(Settings):
     """Step 3: fit the outline to the photo.
 
     Args:
-        method: The refiner; none only upsamples the coarse mask.
+        method: The outline network, a colour CRF, GrabCut, or none to only upsample the coarse mask.
         size: The side of the square on which it works.
     """
 

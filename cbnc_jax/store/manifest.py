@@ -23,6 +23,7 @@ class Kind(enum.StrEnum):
     DEMO = "a demo"
     SKETCH_RUN = "a sketch classifier's training"
     EDGES_RUN = "an edge detector's training"
+    COSEG_RUN = "the training of co-segmentation's networks"
     MATCHER_RUN = "a matcher's training"
 
 

@@ -10,6 +10,7 @@ from skimage import data
 
 from cbnc_jax import Cosegmenter, HostRefiner, load_config
 from cbnc_jax.coseg.pipeline import Group, Member
+from cbnc_jax.coseg.settings import untrained
 from cbnc_jax.errors import ImageError, UsageError
 from cbnc_jax.io.collection import sample_first
 from cbnc_jax.io.pixels import resize
@@ -64,6 +65,26 @@ def test_an_outlier_and_a_blank_wall_are_absent(default, scenes, photos):
     assert min(iou(result.mask, scene.cup) for result, scene in zip(own, scenes, strict=True)) > 0.85
 
 
+def test_unrelated_photos_are_absent_with_a_notice_and_a_model_of_one_finds_no_other(default, photos, caplog):
+    unrelated = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
+    assert {result.status for result in default(unrelated)} == {"absent"}
+    assert "share no object" in caplog.text
+    results = default.stream([*unrelated, photos[0]], default.fit([data.chelsea()]))
+    assert [result.status for result in results] == ["absent", "ok", "absent", "absent", "ok"]
+
+
+def test_a_long_photo_keeps_its_proportions(default, scenes, photos):
+    (result,) = default.stream([np.hstack(photos[:3])], default.fit(photos))
+    assert result.relevance.shape == result.coarse.shape == (14, 41)
+    assert iou(result.mask, np.hstack([scene.cup for scene in scenes[:3]])) > 0.85
+
+
+def test_a_model_of_the_untrained_method_serves_the_default(default, scenes, photos):
+    model = Cosegmenter(untrained(default.config)).fit(photos)
+    assert model.method == "recurring"
+    assert min(iou(r.mask, s.cup) for r, s in zip(default.stream(photos, model), scenes, strict=True)) > 0.85
+
+
 def test_the_papers_method_calls_nothing_absent(paper, photos):
     *_, outlier, blank = paper([*photos[:3], data.astronaut(), BLANK])
     assert (outlier.status, blank.status) == ("ok", "ok")
@@ -92,14 +113,15 @@ def test_a_speck_on_a_plain_ground_is_not_blank(fast):
     assert fast([sky, sky])[0].status == "ok"
 
 
-def test_a_close_up_finds_the_legs_of_a_small_horse(fast):
+@pytest.mark.parametrize("setting", [{"close_up": True}, {"small_object": 2}])
+def test_a_close_up_finds_the_legs_of_a_small_horse(fast, setting):
     horse = resize(~data.horse() * np.uint8(255), (130, 160)) > 127
     ground = data.gravel()[..., None] // np.uint8([2, 2, 2]) + np.uint8(60)
     truths = [np.pad(horse, [(y, 382 - y), (x, 352 - x)]) for y, x in [(40, 60), (300, 200), (150, 320)]]
     photos = [np.where(truth[..., None], data.grass()[..., None] // np.uint8([2, 3, 3]), ground) for truth in truths]
     plain, closer = (
         np.mean([iou(result.mask, truth) for result, truth in zip(method([*photos, BLANK]), truths, strict=False)])
-        for method in (fast, Cosegmenter(load_config("fast", {"close_up": True})))
+        for method in (fast, Cosegmenter(load_config("fast", setting)))
     )
     assert closer > max(plain + 0.02, 0.85)
 

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cbnc_jax import RelevanceConfig, class_relevance, fit_class_model, presence, seed_weights
-from cbnc_jax.coseg.fitting import FeatureBatch, fit_batches
+from cbnc_jax.coseg.fitting import fit_batches
+from cbnc_jax.coseg.sums import FeatureBatch
 
-METHODS = [RelevanceConfig("principal"), RelevanceConfig("recurring")]
+METHODS = [RelevanceConfig("principal"), RelevanceConfig("recurring"), RelevanceConfig("object")]
 OBJECT = np.pad(np.ones((4, 4), bool), 3)
 SEEDS = st.integers(0, 2**16)
 

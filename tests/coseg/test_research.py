@@ -138,6 +138,6 @@ def test_features_stay_on_the_device(monkeypatch):
     monkeypatch.setattr(jax, "device_get", lambda x, get=jax.device_get: fetched.extend(jax.tree.leaves(x)) or get(x))
     monkeypatch.setattr(cosegmenter.pipeline, "segmenter", lambda rows: given.extend(rows) or segmenter(rows))
     cosegmenter(PHOTOS)
-    assert [type(features) for row in given[-3:] for features in row[1:3]] == [OnDevice] * 6
+    assert [type(patches.features) for row in given[-3:] for patches in row[1]] == [OnDevice] * 6
     assert fetched
     assert not [array.shape for array in fetched if array.shape[-2:] == (14, 21)]

@@ -4,7 +4,9 @@ import numpy as np
 import py_sod_metrics as sod
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import ndimage
 from sklearn.metrics import accuracy_score, jaccard_score
 
 from cbnc_jax.cli import main
@@ -39,6 +41,17 @@ def test_saliency_scores_match_pysodmetrics(share, levels):
         np.testing.assert_allclose(scores.f_curve, f.changeable_fms[0], atol=1e-12)
 
 
+@given(st.integers(0, 999))
+def test_boundary_iou_matches_erosion_by_scipy(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(30, 200, 2)
+    field = ndimage.gaussian_filter(rng.normal(size=(2, *shape)), (1, 12, 12)) > 0
+    width = round(0.02 * np.hypot(*shape))
+    bands = [mask & ~ndimage.binary_erosion(mask, np.ones((3, 3)), width) for mask in field]
+    expected = jaccard_score(bands[0].ravel(), bands[1].ravel(), zero_division=1)
+    assert score_image(field[0] * np.uint8(255), field[1]).boundary_iou == pytest.approx(expected)
+
+
 def test_one_pixel_in_the_last_corner_scores_perfectly():
     truth = np.pad([[True]], ((5, 0), (5, 0)))
     assert score_image(truth * np.uint8(255), truth).s_measure == pytest.approx(1)
@@ -62,6 +75,7 @@ def test_published_layouts_score_as_pysodmetrics_does(tmp_path, capsys, photos, 
     assert overall["images"] == 4
     assert scores["classes"]["cat"]["J"] == pytest.approx(100 / 3)
     assert overall["J"] == pytest.approx((100 / 3 + scores["classes"]["dog"]["J"]) / 2)
+    assert 0 < scores["classes"]["cat"]["boundary_IoU"] < scores["classes"]["cat"]["J"]
     expected = [mae["mae"], f["fm"]["curve"].max(), s["sm"]]
     assert [overall["MAE"], overall["max_F"], overall["S"]] == pytest.approx(expected)
 

@@ -4,11 +4,12 @@ import pytest
 
 from cbnc_jax.errors import UsageError
 from train.command import CONFIGS, parse
+from train.coseg.settings import CosegTraining
 from train.edges.settings import EdgeTraining
 from train.segswap.settings import SegSwapTraining
 from train.sketch.settings import SketchTraining
 
-SETTINGS = {"sketch": SketchTraining, "edges": EdgeTraining, "segswap": SegSwapTraining}
+SETTINGS = {"sketch": SketchTraining, "edges": EdgeTraining, "segswap": SegSwapTraining, "coseg": CosegTraining}
 TEXT = "masks: none\nepochs: 3\nloop:\n  learning_rate: 1.0e-3\n"
 
 
@@ -22,7 +23,7 @@ def test_each_shipped_file_loads_by_the_command_that_it_names(file):
     trainer, name = re.search(r"# python -m train\.(\w+) --config (\w+)", file.read_text()).groups()
     config, given = parse(trainer, "", SETTINGS[trainer], ["--config", name])
     assert given.out.name == name == file.stem
-    assert (config == SETTINGS[trainer]()) == (name == "edges")
+    assert (config == SETTINGS[trainer]()) == (name in ("edges", "coseg"))
 
 
 def test_a_file_changes_only_what_it_names():

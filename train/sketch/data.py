@@ -11,7 +11,7 @@ import numpy as np
 from cbnc_jax.batch.edges import EdgeOptions, edges_folder
 from cbnc_jax.batch.segment import Segmenting, SegmentOptions, segment_folder
 from cbnc_jax.coseg.pipeline import Pipeline
-from cbnc_jax.coseg.settings import load_config
+from cbnc_jax.coseg.settings import load_config, preset_config, untrained
 from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection
@@ -24,10 +24,12 @@ from cbnc_jax.runtime.folder_run import RESULTS, Destination, FolderRun, Row, cu
 from cbnc_jax.runtime.processes import ALONE, Processes
 from cbnc_jax.runtime.programs import local_devices
 from cbnc_jax.runtime.runner import Job, on_host, run
+from cbnc_jax.settings import flat_settings
 from cbnc_jax.sketch.detectors import detector_stages
 from cbnc_jax.sketch.geometry import centred
 from cbnc_jax.sketch.views import Example, draw_sample
 from cbnc_jax.store.files import file_digest, fingerprint
+from cbnc_jax.store.folder import remembered_settings
 from cbnc_jax.store.manifest import Kind
 from train.command import TrainingRun
 from train.sketch.settings import SketchTraining
@@ -113,7 +115,11 @@ class Preparation:
     def _pipeline(self) -> Pipeline:
         segment = self._config.segment
         changes = {"cut.method": segment.cut} | ({} if segment.refine else {"refine.method": "none"})
-        return Pipeline(load_config(segment.preset, changes))
+        # A run keeps the method that its masks were made with, or its checkpoints would be of no more use.
+        earlier = remembered_settings(self._root / "segmentation", Kind.MASKS)
+        is_untrained = earlier.get("preset") == segment.preset and earlier["relevance"]["method"] == "recurring"
+        preset = untrained(preset_config(segment.preset)) if is_untrained else preset_config(segment.preset)
+        return Pipeline(load_config(segment.preset, flat_settings(preset) | changes))
 
     def _to(self, name: str, processes: Processes | None = None) -> Destination:
         return Destination(self._root / name, self._training.prune, processes or self._training.processes)

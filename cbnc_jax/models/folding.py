@@ -1,0 +1,60 @@
+"""Grids of patches in any proportions, folded row by row into one square, so that one compiled program serves all.
+
+A `Grid` holds the true rows and columns. The few places that are left over in the square repeat its first patches.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Shaped, UInt8
+
+Grid = Int[Array | np.ndarray, "2"]
+
+LONGEST = 2  # In sides of the square. A photo that is more than four times as long as wide is squeezed to that.
+
+
+def grid_for(shape: tuple[int, ...], side: int) -> Int[np.ndarray, "2"]:
+    """Near the proportions of `shape`, and wasting little of the square."""
+
+    def misfit(grid: tuple[int, int]) -> float:
+        return abs(math.log(grid[1] / grid[0] * shape[0] / shape[1])) + 2 * (1 - math.prod(grid) / side**2)
+
+    lengths = range(math.ceil(side / LONGEST), LONGEST * side + 1)
+    return np.array(min(((rows, side**2 // rows) for rows in lengths), key=misfit), np.int32)
+
+
+def fold_pixels(pixels: UInt8[np.ndarray, "H W 3"], patch: int, side: int) -> UInt8[np.ndarray, "S S 3"]:
+    patches = pixels.reshape(len(pixels) // patch, patch, -1, patch * 3).swapaxes(1, 2)
+    return np.resize(patches, (side, side, patch, patch * 3)).swapaxes(1, 2).reshape(side * patch, side * patch, 3)
+
+
+def unfolded(values: Shaped[np.ndarray, "h w *c"], grid: Grid) -> Shaped[np.ndarray, "rows columns *c"]:
+    """On the host, where shapes may vary."""
+    return np.resize(values, (*np.asarray(grid), *values.shape[2:]))
+
+
+def places(grid: Grid, square: tuple[int, ...]) -> tuple[Int[Array, "h w"], Int[Array, "h w"]]:
+    """The true row and column of each patch."""
+    return jnp.divmod(jnp.arange(math.prod(square), dtype=jnp.int32).reshape(square) % (grid[0] * grid[1]), grid[1])
+
+
+def read_at(values: Shaped[Array, "h w *c"], grid: Grid, rows: Array, columns: Array) -> Array:
+    """The patches at these true places. Outside the grid, the nearest."""
+    index = jnp.clip(rows, 0, grid[0] - 1) * grid[1] + jnp.clip(columns, 0, grid[1] - 1)
+    return values.reshape(-1, *values.shape[2:])[index]
+
+
+def as_image(values: Float[Array, "h w"], grid: Grid, shape: tuple[int, ...]) -> Float[Array, "H W"]:
+    """Bicubic."""
+    canvas = read_at(values, grid, *jnp.indices([LONGEST * side + 4 for side in values.shape], jnp.int32) - 2)
+    scale = jnp.array(shape, jnp.float32) / jnp.asarray(grid, jnp.float32)
+    return jax.image.scale_and_translate(canvas, shape, (0, 1), scale, -2 * scale, "cubic", antialias=False)
+
+
+def as_patches(image: Float[Array, "H W *c"], grid: Grid, square: tuple[int, ...]) -> Float[Array, "h w *c"]:
+    """Bilinear, and antialiased."""
+    scale = jnp.asarray(grid, jnp.float32) / jnp.array(image.shape[:2], jnp.float32)
+    canvas = (*(LONGEST * side for side in square), *image.shape[2:])
+    return jax.image.scale_and_translate(image, canvas, (0, 1), scale, 0 * scale, "linear")[places(grid, square)]

@@ -1,0 +1,32 @@
+"""Takes specks and false holes out of a refined mask. Connected parts are quick on the host, and slow on a device."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from cbnc_jax.io.pixels import Mask
+
+Soft = Float[np.ndarray, "H W"]
+
+_PINPRICK = 0.08  # Of a patch.
+
+
+def tidied(soft: Soft, coarse: Float[np.ndarray, "h w"]) -> Soft:
+    """A part or a hole as large as a patch must show in the coarse mask. A smaller hole cannot, and is left open."""
+    support, patch = cv2.resize(coarse, soft.shape[::-1]), soft.size / coarse.size
+
+    def parts(mask: Mask, connectivity: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Labels, with 0 outside the mask; each label's area in patches, and its mean support."""
+        labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=connectivity)[1]
+        pixels = np.bincount(labels.ravel()).clip(1)
+        return labels, pixels / patch, np.bincount(labels.ravel(), support.ravel()) / pixels
+
+    mask = soft > 0.5
+    labels, area, supported = parts(mask, 8)
+    is_speck = (area < 0.1 * area[1:].max(initial=0)) & ((supported < 0.6) | (area < _PINPRICK))
+    specks = is_speck[labels] & mask
+    labels, area, supported = parts(~mask, 4)
+    is_false = (area < _PINPRICK) | ((area > 1) & (supported > 0.45))
+    is_false[np.concatenate([labels[[0, -1]], labels[:, [0, -1]]], axis=None)] = False
+    holes = is_false[labels] & ~mask
+    return np.where(specks, 0, np.where(holes, 1, soft)).astype(np.float32)
