@@ -20,7 +20,7 @@ from cbnc_jax.coseg import close_up
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
 from cbnc_jax.coseg.relevance import sharing
-from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, certainty, segment_photo
+from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig, shortened
 from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.features.extractor import Backbone, Extractor, Inputs
@@ -237,14 +237,13 @@ class Pipeline:
             return Result("failed", error="the features are not finite; check the backbone")
         if not self._converged(found):
             return Result("failed", error=f"the cut did not converge (residual {found.residual:.1e}); raise cut.steps")
-        result = Result("absent", photo.shape, float(found.presence), float(found.residual), **found.steps())
-        method = self.config.relevance.method
+        scores = float(found.presence), float(found.residual)
+        result = Result("absent", photo.shape, *scores, **found.steps(), certainty=float(found.certainty))
         if found.presence < self.config.relevance.absent_below:
-            return dataclasses.replace(result, certainty=certainty(found, result.coarse, method))
+            return result
         refiner = self._refiner
         refined = refiner.function(square, result.coarse) if isinstance(refiner, HostRefiner) else found.refined
         soft = np.clip(np.asarray(refined, np.float32), 0, 1)
-        result = dataclasses.replace(result, certainty=certainty(found, soft, method))
         soft = tidied(soft, result.coarse) if self._network else soft
         # Plain interpolation shows no steps until a pixel of the refiner spans some four of the photo a side.
         if self._snaps and photo.shape[0] * photo.shape[1] > 16 * soft.size:
@@ -290,7 +289,7 @@ class Pipeline:
     def _program(self, config: CosegConfig) -> Program:
         def segment(networks: tuple[Any, Any], batch: tuple[Any, ...]) -> Segmentation:
             heads, network = networks
-            refiner = network.from_guess if network else self._refiner
+            refiner = network or self._refiner
             on_device = None if isinstance(refiner, HostRefiner) else refiner
             return jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device, heads=heads))(*batch)
 

@@ -17,11 +17,13 @@ from cbnc_jax.errors import ImageError, UsageError, traceable
 from cbnc_jax.features.extractor import Patches
 from cbnc_jax.models import folding
 from cbnc_jax.models.patch_heads import PatchHeads
+from cbnc_jax.refine.network import OutlineNetwork, as_guess, settled
 from cbnc_jax.refine.refiner import Refiner, enlarge
 
 Status = Literal["ok", "absent", "failed"]
 
 _CLEAR_CONTRAST = 0.7  # One mask in twenty has more.
+_LOWERING = np.array([[0.15, 0.55, 0.75], [-0.09, 0.03, 0.21]], np.float32)  # Of the threshold, at these contrasts.
 
 
 class PhotoFeatures(NamedTuple):
@@ -39,7 +41,7 @@ class Segmentation(NamedTuple):
     coarse: Float[Array, "h w"]
     refined: Float[Array, "H W"] | None
     presence: Float[Array, ""]
-    contrast: Float[Array, ""]
+    certainty: Float[Array, ""]
     residual: Float[Array, ""]
     grids: tuple[folding.Grid, folding.Grid]
 
@@ -58,56 +60,73 @@ def segment_photo(
     heads: PatchHeads | None,
 ) -> Segmentation:
     """Without a `refiner`, the third step is left to the caller."""
-    for_class, for_graph = (jnp.asarray(patches.features) for patches in features)
+    for_class, for_graph = jnp.asarray(features.for_class.features), features.for_graph
     if model.mean.shape != for_class.shape[-1:]:
         raise UsageError(f"the class model has {len(model.mean)} channels, and the features {for_class.shape[-1]}")
-    square, is_folded = for_graph.shape[:2], features.for_graph.grid is not None
-    class_grid, grid = (jnp.asarray(p.features.shape[:2] if p.grid is None else p.grid) for p in features)
-
-    def on_patches(values: Array) -> Array:
-        if is_folded:
-            return folding.as_patches(values, grid, square)
-        return jax.image.resize(values, (*square, *values.shape[2:]), "linear")
-
+    grids = _grid(features.for_class), _grid(for_graph)
     relevance = class_relevance(model, for_class, config.relevance)
-    if is_folded and relevance.shape != square:
-        bias = on_patches(folding.as_image(relevance, class_grid, image.shape[:2])).clip(0, 1)
+    if for_graph.grid is not None and relevance.shape != for_graph.features.shape[:2]:
+        bias = _on_patches(folding.as_image(relevance, grids[0], image.shape[:2]), for_graph).clip(0, 1)
     else:
-        bias = jax.image.resize(relevance, square, "nearest")
-    # The paper's relevance is zero on the background, and needs its specks removed; the others are graded.
-    seeds = seed_weights(bias, config.relevance) if model.method == "principal" else bias
-    if config.cut.method == "none":
-        coarse = (bias > 0).astype(jnp.float32) if model.method == "principal" else coarse_mask(bias, config.cut)
-        residual = jnp.zeros((), jnp.float32)
-    else:
-        if config.cut.method == "biased":
-            cut = biased_cut(for_graph, seeds, config.cut, on_patches(image / 255))
-        else:
-            cut = normalized_cut(for_graph, config.cut, on_patches(image / 255))
-        coarse, residual = coarse_mask(cut.vector, config.cut), cut.residual
-    if heads and (cues := features.for_graph.cues) is not None:
+        bias = jax.image.resize(relevance, for_graph.features.shape[:2], "nearest")
+
+    seeds, coarse, residual = _cut(model.method, bias, for_graph, image, config)
+    if heads and for_graph.cues is not None:
         # Where the object stands out clearly, a lower outline takes in its lesser parts and floods nothing.
-        lowering = 0.3 * (contrast(model, for_class, bias, coarse) - 0.45)
+        lowering = jnp.interp(contrast(model, for_class, bias, coarse), *_LOWERING)
         generous = jax.nn.sigmoid(jax.scipy.special.logit(coarse) + config.cut.gain * lowering)
-        coarse = jax.nn.sigmoid(heads.trim(jnp.asarray(cues), generous, grid)) * (coarse.max() > 0)
-    soft = (
-        folding.as_image(coarse, grid, tuple(side // 2 for side in image.shape[:2])).clip(0, 1) if is_folded else coarse
-    )
-    with traceable("refiner", "wrap it in a HostRefiner"):
-        refined = None if refiner is None else refiner(image, soft)
-    scores = presence(model, for_class), contrast(model, for_class, bias, coarse), residual
-    return Segmentation(relevance, seeds, coarse, refined, *scores, (class_grid, grid))
+        coarse = jax.nn.sigmoid(heads.trim(jnp.asarray(for_graph.cues), generous, grids[1])) * (coarse.max() > 0)
+
+    half = tuple(side // 2 for side in image.shape[:2])
+    soft = coarse if for_graph.grid is None else folding.as_image(coarse, grids[1], half).clip(0, 1)
+    refined: Array | None
+    if isinstance(refiner, OutlineNetwork):
+        belief = refiner(image, as_guess(soft))
+        refined = settled(image, belief)
+    else:
+        with traceable("refiner", "wrap it in a HostRefiner"):
+            belief, refined = coarse, None if refiner is None else refiner(image, soft)
+
+    present = presence(model, for_class)
+    if config.relevance.method == "object":
+        stands_out = jnp.clip(contrast(model, for_class, bias, coarse) / _CLEAR_CONTRAST, 0, 1)
+        sure = stands_out * jnp.sqrt(_decided(coarse, 0.4) * _decided(belief, 0.4))
+    else:
+        sure = _decided(coarse, 0.2)
+    return Segmentation(relevance, seeds, coarse, refined, present, present * sure, residual, grids)
 
 
-def certainty(found: Segmentation, refined: Float[np.ndarray, "H W"], method: RelevanceMethod) -> float:
-    """The presence, times how little of the mask is undecided; for the method `object`, also times its contrast."""
+def _cut(
+    method: RelevanceMethod, bias: Float[Array, "h w"], patches: Patches, image: Array, config: CosegConfig
+) -> tuple[Float[Array, "h w"], Float[Array, "h w"], Float[Array, ""]]:
+    """The seeds, the coarse mask and the residual."""
+    # The paper's relevance is zero on the background, and needs its specks removed; the others are graded.
+    seeds = seed_weights(bias, config.relevance) if method == "principal" else bias
+    if config.cut.method == "none":
+        coarse = (bias > 0).astype(jnp.float32) if method == "principal" else coarse_mask(bias, config.cut)
+        return seeds, coarse, jnp.zeros((), jnp.float32)
+    colours = _on_patches(image / 255, patches)
+    if config.cut.method == "biased":
+        cut = biased_cut(patches.features, seeds, config.cut, colours)
+    else:
+        cut = normalized_cut(patches.features, config.cut, colours)
+    return seeds, coarse_mask(cut.vector, config.cut), cut.residual
 
-    def decided(soft: Any, margin: float) -> float:
-        return int(np.sum(soft > 0.5 + margin)) / max(int(np.sum(soft > 0.5 - margin)), 1)
 
-    if method != "object":
-        return float(found.presence) * decided(found.coarse, 0.2)
-    return float(found.presence * np.clip(found.contrast / _CLEAR_CONTRAST, 0, 1)) * decided(refined, 0.4)
+def _grid(patches: Patches) -> Array:
+    return jnp.asarray(patches.features.shape[:2] if patches.grid is None else patches.grid)
+
+
+def _on_patches(image: Float[Array, "H W *c"], patches: Patches) -> Float[Array, "h w *c"]:
+    square = patches.features.shape[:2]
+    if patches.grid is None:
+        return jax.image.resize(image, (*square, *image.shape[2:]), "linear")
+    return folding.as_patches(image, patches.grid, square)
+
+
+def _decided(soft: Array, margin: float) -> Float[Array, ""]:
+    """Of all that may be the object, the share that clearly is."""
+    return jnp.sum(soft > 0.5 + margin) / jnp.maximum(jnp.sum(soft > 0.5 - margin), 1)
 
 
 def _nothing() -> np.ndarray:

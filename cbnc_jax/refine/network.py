@@ -46,12 +46,13 @@ class OutlineNetwork(nnx.Module):
 
     def __call__(self, image: UInt8[Array, "H W 3"], soft: Float[Array, "h w"]) -> Float[Array, "H W"]:
         """Where `soft` is exactly 0 or 1 it is taken as given, and the outline keeps to each patch's share."""
-        return jax.nn.sigmoid(self._odds(image, soft))
+        # The levels line up only where each has half the side of the last.
+        fitted = jax.image.resize(image, (*(-(-side // 16) * 16 for side in image.shape[:2]), 3), "linear")
+        return jax.nn.sigmoid(jax.image.resize(self.logits(fitted[None], soft[None])[1][0], image.shape[:2], "linear"))
 
     def from_guess(self, image: UInt8[Array, "H W 3"], soft: Float[Array, "h w"]) -> Float[Array, "H W"]:
-        """The `Refiner` for a cut's mask, which may be wrong anywhere. Neighbours of like colour clear its specks."""
-        odds = self._odds(image, as_guess(soft)).clip(-_SURE, _SURE)
-        return jax.nn.sigmoid(smoothed(odds / 2, _PULL * colour_links(opponent_colours(image / 255)), _SWEEPS))
+        """The `Refiner` for a cut's mask, which may be wrong anywhere."""
+        return settled(image, self(image, as_guess(soft)))
 
     def logits(
         self, images: Num[Array, "n H W 3"], soft: Float[Array, "n h w"]
@@ -100,14 +101,15 @@ class OutlineNetwork(nnx.Module):
         fine = (self.head(x) + draft[..., None]).reshape(n, *half, 2, 2).swapaxes(2, 3)
         return draft, fine.reshape(n, height, width)
 
-    def _odds(self, image: UInt8[Array, "H W 3"], soft: Float[Array, "h w"]) -> Float[Array, "H W"]:
-        """At any size: the levels line up only where each has half the side of the last."""
-        fitted = jax.image.resize(image, (*(-(-side // 16) * 16 for side in image.shape[:2]), 3), "linear")
-        return jax.image.resize(self.logits(fitted[None], soft[None])[1][0], image.shape[:2], "linear")
-
 
 def as_guess(soft: Soft) -> Soft:
     return 0.06 + 0.88 * soft
+
+
+def settled(image: UInt8[Array, "H W 3"], belief: Float[Array, "H W"]) -> Float[Array, "H W"]:
+    """Where the network is unsure, neighbours of like colour decide together."""
+    odds = jax.scipy.special.logit(belief).clip(-_SURE, _SURE)
+    return jax.nn.sigmoid(smoothed(odds / 2, _PULL * colour_links(opponent_colours(image / 255)), _SWEEPS))
 
 
 def load_outline_network(folder: Path | None = None) -> OutlineNetwork:

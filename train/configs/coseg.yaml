@@ -1,6 +1,6 @@
 # The shipped patch heads and outline network; these are also the defaults. Their scores stand in docs/benchmarks.md.
 # python -m train.coseg --config coseg --data DIR
-# It takes half an hour on two cores.
+# It takes some twenty minutes on two cores.
 photos: [sketchy/photo, pacs/photo]
 scenes: [bsds500/images]
 per_class: 14
