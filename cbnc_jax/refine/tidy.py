@@ -13,20 +13,22 @@ _PINPRICK = 0.08  # Of a patch.
 
 def tidied(soft: Soft, coarse: Float[np.ndarray, "h w"]) -> Soft:
     """A part or a hole as large as a patch must show in the coarse mask. A smaller hole cannot, and is left open."""
+    mask = soft > 0.5
+    if len(cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]) < 2:
+        return soft
     support, patch = cv2.resize(coarse, soft.shape[::-1]), soft.size / coarse.size
 
     def parts(mask: Mask, connectivity: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Labels, with 0 outside the mask; each label's area in patches, and its mean support."""
-        labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=connectivity)[1]
-        pixels = np.bincount(labels.ravel()).clip(1)
-        return labels, pixels / patch, np.bincount(labels.ravel(), support.ravel()) / pixels
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=connectivity)
+        pixels = stats[:, cv2.CC_STAT_AREA].clip(1)
+        return labels, pixels / patch, np.bincount(labels[mask], support[mask], len(pixels)) / pixels
 
-    mask = soft > 0.5
     labels, area, supported = parts(mask, 8)
     is_speck = (area < 0.1 * area[1:].max(initial=0)) & ((supported < 0.6) | (area < _PINPRICK))
-    specks = is_speck[labels] & mask
+    specks = is_speck.take(labels) & mask
     labels, area, supported = parts(~mask, 4)
     is_false = (area < _PINPRICK) | ((area > 1) & (supported > 0.45))
     is_false[np.concatenate([labels[[0, -1]], labels[:, [0, -1]]], axis=None)] = False
-    holes = is_false[labels] & ~mask
+    holes = is_false.take(labels) & ~mask
     return np.where(specks, 0, np.where(holes, 1, soft)).astype(np.float32)
