@@ -24,6 +24,8 @@ Status = Literal["ok", "absent", "failed"]
 
 _CLEAR_CONTRAST = 0.7  # One mask in twenty has more.
 _LOWERING = np.array([[0.15, 0.55, 0.75], [-0.09, 0.03, 0.21]], np.float32)  # Of the threshold, at these contrasts.
+_GAP = 0.18  # How far below the outline a gap is looked for.
+_PLATEAU = 1.7  # How many times as many patches lie on the outline as there, before it moves.
 
 
 class PhotoFeatures(NamedTuple):
@@ -72,9 +74,7 @@ def segment_photo(
 
     seeds, coarse, residual = _cut(model.method, bias, for_graph, image, config)
     if heads and for_graph.cues is not None:
-        # Where the object stands out clearly, a lower outline takes in its lesser parts and floods nothing.
-        lowering = jnp.interp(contrast(model, for_class, bias, coarse), *_LOWERING)
-        generous = jax.nn.sigmoid(jax.scipy.special.logit(coarse) + config.cut.gain * lowering)
+        generous = _generous(coarse, contrast(model, for_class, bias, coarse), config.cut.gain)
         coarse = jax.nn.sigmoid(heads.trim(jnp.asarray(for_graph.cues), generous, grids[1])) * (coarse.max() > 0)
 
     half = tuple(side // 2 for side in image.shape[:2])
@@ -111,6 +111,16 @@ def _cut(
     else:
         cut = normalized_cut(patches.features, config.cut, colours)
     return seeds, coarse_mask(cut.vector, config.cut), cut.residual
+
+
+def _generous(coarse: Float[Array, "h w"], contrast: Float[Array, ""], gain: float) -> Float[Array, "h w"]:
+    """With a lower outline where that takes in an object's lesser parts and floods nothing.
+
+    That is so where the object stands out, and where the outline crosses a plateau that has a gap below it.
+    """
+    height = jax.scipy.special.logit(coarse) / max(gain, 1e-3) + jnp.interp(contrast, *_LOWERING)
+    on_outline, below = (2 + jnp.exp(-jnp.square((height + depth) / 0.07)).sum() for depth in (0, _GAP))
+    return jax.nn.sigmoid(gain * (height + _GAP * jnp.clip(on_outline / below - _PLATEAU, 0, 1)))
 
 
 def _grid(patches: Patches) -> Array:

@@ -46,14 +46,16 @@ def timm_oracle(name, images):
     layer = torch.nn.TransformerEncoderLayer(width, width // 64, 4 * width, 0, "gelu", 1e-6, True, True).eval()
     names = {"self_attn.in_proj_": "attn.qkv.", "self_attn.out_proj.": "attn.proj.", "norm1.": "norm1."}
     names |= {"norm2.": "norm2.", "linear1.": "mlp.fc1.", "linear2.": "mlp.fc2."}
+    blocks = []
     for i in range(12):
         kinds = ("weight", "bias")
         layer.load_state_dict({a + k: weights[f"blocks.{i}.{b}{k}"] for a, b in names.items() for k in kinds})
         attention = layer.self_attn
         query, keys, _ = functional.linear(layer.norm1(x), attention.in_proj_weight, attention.in_proj_bias).chunk(3, 2)
-        x = layer(x)
-    x = functional.layer_norm(x, (width,), weights["norm.weight"], weights["norm.bias"], 1e-6)
-    return embedded, (x[:, 1:], keys[:, 1:], x[:, 0], query[:, 0])
+        blocks.append(x := layer(x))
+    norm = weights["norm.weight"], weights["norm.bias"]
+    x, early = (functional.layer_norm(blocks[i], (width,), *norm, 1e-6) for i in (11, 8))
+    return embedded, (x[:, 1:], keys[:, 1:], x[:, 0], query[:, 0], early[:, 1:])
 
 
 @pytest.mark.parametrize(("name", "shape"), [(IMAGENET_S16, (256, 256)), (DINO_S16, (512, 512)), (DINO_S16, (96, 224))])
