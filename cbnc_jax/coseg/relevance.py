@@ -16,8 +16,9 @@ _POOLING_TEMPERATURE = 0.1
 # Frames of one video agree almost perfectly; another photo of the same kind of thing should not be held to that.
 MAX_AGREEMENT = 0.7
 
-# Unrelated photos agree by chance up to about the first of these. Photos of one class seldom fall below the second.
-_CHANCE, _SHARED = 0.3, 0.5
+# How well something agrees by chance among this many unrelated photos. A pair gets the benefit of the doubt.
+_CHANCE = np.array([[2, 3, 4, 9], [-0.1, 0.2, 0.24, 0.3]], np.float32)
+_MARGIN = 0.2
 
 
 def class_relevance(
@@ -56,7 +57,8 @@ def presence(model: ClassModel, features: Float[Array, "h w d"]) -> Float[Array,
 
 def sharing(model: ClassModel) -> Float[Array, ""]:
     """From 0 to 1: how surely the group's photos share anything. Only the method `object` asks."""
-    return jnp.clip((model.agreement - _CHANCE) / (_SHARED - _CHANCE), float(model.method != "object"), 1)
+    chance = jnp.interp(model.images, *_CHANCE)
+    return jnp.clip((model.agreement - chance) / _MARGIN, float(model.method != "object"), 1)
 
 
 def contrast(model: ClassModel, features: Float[Array, "r c d"], relevance: Array, mask: Array) -> Float[Array, ""]:

@@ -1,5 +1,7 @@
 """The method `object`, on features that are made to order."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +47,12 @@ def test_photos_that_share_nothing_have_no_presence(copies):
     rng = np.random.default_rng(0)
     features = jnp.stack([photo(rng, n, 50 + n) for n in [*range(8 - copies), *[9] * copies]])
     assert jax.vmap(presence, (None, 0))(fit(features), features).max() < 0.1
+
+
+def test_a_pair_need_not_agree_as_well_as_a_large_group():
+    features = jnp.stack([photo(np.random.default_rng(seed), 0, 1 + seed) for seed in range(8)])
+    pair, many = (dataclasses.replace(fit(features), agreement=0.33, images=count) for count in (2.0, 30.0))
+    assert presence(pair, features[0]) > 0.9 > CONFIG.absent_below > presence(many, features[0])
 
 
 @pytest.mark.parametrize("copies", [1, 8])
