@@ -28,5 +28,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev,eval,heic,train]"
+	$(BIN)/pip install --quiet --editable ".[dev,heic,review,train]"
 	touch $@

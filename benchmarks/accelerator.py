@@ -22,7 +22,7 @@ STAGES = ("read", "networks", "fit", "cut, CRF", "finish", "encode")
 def stage_rates(preset: str, paths: Sequence[Path]) -> list[str]:
     """Each stage alone, transfers included; then the masks of eight photos against the CPU's."""
     from cbnc_jax import Cosegmenter
-    from cbnc_jax.coseg.pipeline import Group, Member
+    from cbnc_jax.coseg.members import Group, Member
 
     cosegmenter, rates = Cosegmenter(preset), []
     pipeline, group = cosegmenter.pipeline, Group(sample=cosegmenter.config.relevance.sample)

@@ -9,6 +9,7 @@ from .coseg.cut import coarse_mask as coarse_mask
 from .coseg.cut import normalized_cut as normalized_cut
 from .coseg.cut import soft_biased_cut as soft_biased_cut
 from .coseg.fitting import fit_class_model as fit_class_model
+from .coseg.learning import learn_from_masks as learn_from_masks
 from .coseg.relevance import class_relevance as class_relevance
 from .coseg.relevance import presence as presence
 from .coseg.relevance import seed_weights as seed_weights

@@ -4,19 +4,29 @@ import dataclasses
 import tempfile
 from pathlib import Path
 
+from cbnc_jax.batch.guidance import lessons_in
 from cbnc_jax.coseg.class_model import ClassModel, existing_models, load_class_models, save_class_models
 from cbnc_jax.coseg.cosegmenter import SINGLE_PHOTO
-from cbnc_jax.coseg.pipeline import Group, Member, Pipeline
+from cbnc_jax.coseg.members import Group, Member
+from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.errors import CbncError, UsageError, log, some_of
 from cbnc_jax.io import tfds
-from cbnc_jax.io.collection import Collection
+from cbnc_jax.io.collection import Collection, sample_of
 from cbnc_jax.runtime.runner import Job, run
 
 
-def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | None = None, prune: bool = False) -> int:
+def fit_folder(
+    images: str | Path,
+    out: Path,
+    pipeline: Pipeline,
+    depth: int | None = None,
+    prune: bool = False,
+    examples: Path | None = None,
+) -> int:
     """Saves a model for each group, beside the file's others. Returns how many photos and groups could not be used."""
     with tempfile.TemporaryDirectory() as scratch:
-        photos = tfds.collect_any(images, Path(scratch), depth).sampled(pipeline.config.relevance.sample)
+        whole, size = tfds.collect_any(images, Path(scratch), depth), pipeline.config.relevance.sample
+        photos, lessons = whole.sampled(size), lessons_in(examples, whole) if examples else {}
         # The top folder's own name is what a later run can match, unless a folder below has it too.
         names = {name: name if photos.label(name) in photos.groups else photos.label(name) for name in photos.groups}
         others = {n: model for n, model in existing_models(out).items() if not prune and n not in names.values()}
@@ -26,10 +36,16 @@ def fit_folder(images: str | Path, out: Path, pipeline: Pipeline, depth: int | N
                 f"{out}: holds models of {some_of(list(others))} from other settings; "
                 "use those settings, choose another --out, or drop them with --prune"
             )
-        announce(pipeline, photos)
+        announce(pipeline, photos, fitting=not lessons)
         photos.fetch()
-        groups = {name: Group(sample=len(paths), name=names[name]) for name, paths in photos.groups.items()}
-        jobs = [Job(Member(groups[name], photos.root / p), p) for name, paths in photos.groups.items() for p in paths]
+        groups, jobs = {}, []
+        for name, sample in photos.groups.items():
+            teachers = {
+                path: lessons[path] for path in sample_of([p for p in whole.groups[name] if p in lessons], size)
+            }
+            groups[name] = Group(sample=len(sample), name=names[name], further=len(teachers.keys() - sample))
+            for path in dict.fromkeys([*sample, *teachers]):
+                jobs.append(Job(Member(groups[name], photos.root / path, lessons=teachers.get(path, ())), path))
         errors = {job.name: job.error for job in run(jobs, *pipeline.fitting(), label="Fitting") if job.error}
     failures = [f"{path}: {error}" for path, error in errors.items()]
     failures += [f"{names[name]}: has no usable photo, and gets no model." for name, g in groups.items() if not g.model]

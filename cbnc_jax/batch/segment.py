@@ -3,19 +3,22 @@
 import dataclasses
 import datetime
 import importlib.metadata
+import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from cbnc_jax import __version__
 from cbnc_jax.batch.fit import announce, match_models
+from cbnc_jax.batch.guidance import Guidance, stated
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
+from cbnc_jax.coseg.members import Group, Member
+from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Pipeline
 from cbnc_jax.coseg.segment import Result, Status
 from cbnc_jax.errors import ImageError, UsageError, log, some_of
 from cbnc_jax.exports import TRAINING_EXPORTS
@@ -24,11 +27,12 @@ from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection, sample_of
 from cbnc_jax.io.images import Photo, read_photo
+from cbnc_jax.io.marks import decoded
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.io.pixels import encode, look_of
 from cbnc_jax.report.gallery import FIRST_PAGE
 from cbnc_jax.report.masks import THUMBNAIL, mask_pages, thumbnail
-from cbnc_jax.runtime.folder_run import RESULTS, SUMMARIES, Destination, FolderRun, Row, split_corrections
+from cbnc_jax.runtime.folder_run import RESULTS, SUMMARIES, Destination, FolderRun, Row
 from cbnc_jax.runtime.runner import Job
 from cbnc_jax.store.files import REVISION, fingerprint, json_lines
 from cbnc_jax.store.folder import Files
@@ -44,6 +48,7 @@ class SegmentOptions:
     class_model: Path | None = None
     group_depth: int | None = None
     sample: int | None = None
+    examples: Path | None = None
 
     def __post_init__(self) -> None:
         if self.sample is not None and self.sample < 1:
@@ -57,10 +62,10 @@ def segment_folder(
     segmenting = Segmenting(images, to, pipeline, options or SegmentOptions())
     run, photos, leads = segmenting.run, segmenting.photos, to.processes.leads
     share = to.processes.share(photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
-    corrected, fresh = split_corrections(segmenting.plan(share))
+    corrected, fresh = split_settled(segmenting.plan(share))
     corrected += run.plan_missing(exports=segmenting.exports)
     if leads:
-        announce(pipeline, photos, fitting=not segmenting.models)
+        announce(pipeline, photos, fitting=not (segmenting.models or segmenting.options.examples))
         if served := [
             f"{segmenting.served_by.get(g, photos.label(g))} for {photos.label(g)}" for g in segmenting.models
         ]:
@@ -78,9 +83,26 @@ def segment_folder(
         rows = segmenting.rows()
         if leads:
             segmenting.write_summaries(rows)
+            run.conclude(rows, to.out / FIRST_PAGE)
             if segmenting.options.sample:
                 log.info(segmenting.estimate(time.perf_counter() - start))
     return rows
+
+
+def split_settled(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+    """Those whose mask the user has corrected or judged, and those that need the model."""
+    is_settled = [bool(job.facts["correction"] or job.facts.get("judged")) for job in jobs]
+    return [*itertools.compress(jobs, is_settled)], [
+        job for job, settled in zip(jobs, is_settled, strict=True) if not settled
+    ]
+
+
+class Basis(NamedTuple):
+    """The photos that a group's model is made from, and a key that changes whenever it would."""
+
+    sample: list[str]
+    teachers: list[str]
+    key: str
 
 
 class Segmenting:
@@ -110,6 +132,7 @@ class Segmenting:
         self.classes: dict[str, int] = dict(earlier.get("classes", {}))
         for group in self.photos.groups:
             self.classes.setdefault(self.served_by.get(group, group), len(self.classes) + 1)
+        self.guidance, self.bases = Guidance(self.run, options.examples), dict[str, Basis]()
         # A trial is timed, so it reuses nothing.
         self._method = [REVISION, pipeline.identity(), not options.sample or time.time_ns()]
 
@@ -118,6 +141,7 @@ class Segmenting:
             "group_depth": self.options.group_depth,
             "sample": self.options.sample,
             "class_model": self.options.class_model and str(self.options.class_model.resolve()),
+            **({"examples": str(self.options.examples.resolve())} if self.options.examples else {}),
             "exports": self.exports,
             "settings": dataclasses.asdict(self.pipeline.config),
             "weights": self.pipeline.extractor.weight_digests,
@@ -126,62 +150,93 @@ class Segmenting:
         }
 
     def plan(self, share: dict[str, list[str]]) -> list[Job]:
-        """A mask depends on the method, its photo, and its group's model or the photos that this is fitted to."""
-        self.run.identify(path for name, paths in share.items() for path in self._sample(name) + paths)
+        """A mask depends on the method, its photo, its marks, and its group's model or what this is made from."""
+        samples = (self.sample(name) for name in share if name not in self.bases and not self.models)
+        self.run.identify(itertools.chain(*samples, *share.values()))
         return [job for name, paths in share.items() for job in self._plan_group(name, paths)]
 
-    def with_samples(self, jobs: Sequence[Job]) -> list[Job]:
-        """Each group's jobs, after the photos that its model is fitted to."""
-        by_group: dict[str, dict[str, Job]] = {}
-        for job in jobs:
-            by_group.setdefault(job.facts["group"], {})[job.name] = job
-        members = []
-        for name, todo in by_group.items():
-            group = Group(self.models.get(name), len(sample := self._sample(name)), self.photos.label(name))
-            for path in dict.fromkeys([*sample, *todo]):
-                member = Member(group, str(self.photos.root / path), wanted=path in todo)
-                members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
+    def basis(self, name: str) -> Basis:
+        if name not in self.bases:
+            model, teachers = self.models.get(name), self.guidance.teachers(name, self.pipeline.config.relevance.sample)
+            self.run.identify(sample := [] if model and not teachers else self.sample(name))
+            digests = [self.run.identities[path].digest for path in sample]
+            made_from = [
+                _model_digest(model) if model else digests,
+                *([digests, [*teachers.values()]] if teachers else []),
+            ]
+            self.bases[name] = Basis(sample, [*teachers], fingerprint([self._method, name, *made_from]))
+        return self.bases[name]
+
+    def group(self, name: str) -> Group:
+        (sample, teachers, _), given = self.basis(name), self.models.get(name)
+        further, label = len({*teachers} - {*sample}), self.photos.label(name)
+        return Group(None if teachers else given, len(sample), label, further, given, has_marks=bool(teachers))
+
+    def members(self, name: str, group: Group, jobs: Sequence[Job]) -> list[Job]:
+        """A group's jobs, after the photos that its model is made from, unless it has one."""
+        (sample, teachers, _), todo, members = self.basis(name), {job.name: job for job in jobs}, []
+        for path in dict.fromkeys([*([] if group.model else sample + teachers), *todo]):
+            lessons = self.guidance.lessons(name, path) if path in teachers and not group.model else ()
+            member = Member(group, str(self.photos.root / path), None, path in todo, self.guidance.marks(path), lessons)
+            members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
         return members
+
+    def with_samples(self, jobs: Sequence[Job]) -> list[Job]:
+        by_group = itertools.groupby(jobs, lambda job: job.facts["group"])
+        return [member for name, own in by_group for member in self.members(name, self.group(name), [*own])]
 
     def render(self, job: Job) -> tuple[Row, Files]:
         member: Member = job.value
         if member.result.error:
             raise ImageError(member.result.error)
         job.facts["unread"] = member.group.unread or None
-        return self._outputs(job, member.result, member.photo)
+        row, files = self._outputs(job, member.result, member.photo)
+        return row | {"source": "example" if member.marks else "model"}, files
 
     def render_correction(self, job: Job) -> tuple[Row, Files]:
-        """The user's mask stays as it is, and all else is made from it. The photo may be missing."""
+        """A mask that the user corrected or judged stays, and all else is made from it. The photo may be missing."""
         file, known = self.run.to.out / self.run.image(job.name), self.run.journal[job.name].facts
         photo = read_photo(self.photos.root / job.name, WORKING_PIXELS) if job.key else None
-        mask, shape = read_binary_mask(file), photo.shape if photo else (known["row"]["height"], known["row"]["width"])
+        shape = photo.shape if photo else (known["row"]["height"], known["row"]["width"])
+        judged = None if job.facts["correction"] else self.guidance.reviews[job.name].mask
+        mask = decoded(judged.region, shape, f"the review of {job.name}") if judged else read_binary_mask(file)
         if mask.shape != shape:
             raise ImageError(f"{file}: is not the size of its photo; save it at {shape[1]} x {shape[0]} pixels")
         small = cv2.resize(mask.view(np.uint8), (256, 256), interpolation=cv2.INTER_NEAREST_EXACT).astype(np.float32)
         status: Status = "ok" if mask.any() else "absent"
         result = Result(status, shape, float(mask.any()), relevance=small, refined=small, certainty=float(mask.any()))
-        return self._outputs(job, result, photo, mask * np.uint8(255))
+        row, files = self._outputs(job, result, photo, mask * np.uint8(255))
+        if judged and known.get("row", {}).get("status") == status:
+            row |= {score: known["row"][score] for score in ("presence", "certainty")}
+        return row | {"source": "example" if self.guidance.marks(job.name) else "model"} if judged else row, files
 
-    def rows(self) -> list[Row]:
+    def rows(self, paths: Iterable[str] | None = None) -> list[Row]:
         groups = {path: name for name, paths in self.photos.groups.items() for path in paths}
-        rows = self.run.rows(self.photos.paths)
-        return [{"path": row["path"], "group": groups.get(row["path"]), "presence": 0.0} | row for row in rows]
+        return [
+            {"path": row["path"], "group": groups.get(row["path"]), "presence": 0.0}
+            | row
+            | ({"review": verdict} if (verdict := self.guidance.verdict(row["path"])) else {})
+            for row in self.run.rows(self.photos.paths if paths is None else paths)
+        ]
 
     def write_summaries(self, rows: Sequence[Row]) -> None:
         photos, out, groups = self.photos, self.run.to.out, {*map(class_of, rows)}
         categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
         pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
-        numbered = [row | {"id": self.run.journal[row["path"]].facts.get("image_id")} for row in rows]
+        exported = [row for row in rows if row.get("review") != "rejected"]
+        numbered = [row | {"id": self.run.journal[row["path"]].facts.get("image_id")} for row in exported]
         datasets = export_dataset(self.exports, out, numbered, categories)
         self.run.folder.write(SUMMARIES, {}, {RESULTS: json_lines(rows), **datasets, **pages})
         if training := sorted(TRAINING_EXPORTS.intersection(self.exports)):
-            others = [row["status"] for row in rows if not row.get("box")]
+            others = [row["status"] for row in exported if not row.get("box")]
             left_out = f"{others.count('absent')} absent, {others.count('failed')} failed, {others.count('ok')} empty"
-            log.info("Exported %d photos as %s; left out %s.", len(rows) - len(others), ", ".join(training), left_out)
-        away = (row["path"] for row in rows if "missing" in row)
+            left_out += f", {len(rows) - len(exported)} rejected" * (len(exported) < len(rows))
+            log.info(
+                "Exported %d photos as %s; left out %s.", len(exported) - len(others), ", ".join(training), left_out
+            )
+        away = (row["path"] for row in exported if "missing" in row)
         if lacking := [path for path in away if self.run.journal[path].facts.get("exports") != self.exports]:
             log.warning("The new exports lack the images of missing photos: %s", some_of(lacking))
-        self.run.conclude(rows, out / FIRST_PAGE)
 
     def estimate(self, seconds: float) -> str:
         """What a trial on a few photos of every group says of the whole run."""
@@ -195,22 +250,38 @@ class Segmenting:
         duration = datetime.timedelta(seconds=round(seconds * len(whole) / len(self.photos)))
         return f"Estimate for all {len(whole)} photos: {duration} (h:mm:ss) and {space / 1e6:,.1f} MB of disk."
 
-    def _sample(self, group: str) -> list[str]:
-        return [] if self.models else sample_of(self.photos.groups[group], self.pipeline.config.relevance.sample)
+    def sample(self, group: str) -> list[str]:
+        return sample_of(self.photos.groups[group], self.pipeline.config.relevance.sample)
 
     def _plan_group(self, name: str, paths: list[str]) -> list[Job]:
-        known, model = self.run.identities, self.models.get(name)
-        basis = _model_digest(model) if model else [known[path].digest for path in self._sample(name)]
-        group_key = fingerprint([self._method, name, basis])
+        known, group_key = self.run.identities, self.basis(name).key
 
         def is_mended(facts: dict[str, Any]) -> bool:
             """A model that was fitted while some of its photos could not be read is fitted again once they can."""
             return any(path in known and not known[path].error for path in facts.get("unread", ()))
 
         def key(path: str) -> str:
-            return fingerprint([group_key, known[path].digest])
+            marks = self.guidance.marks(path)
+            return fingerprint([group_key, known[path].digest, *([stated(marks)] if marks else [])])
 
-        return self.run.plan(paths, key, is_mended, group=name, category=self.served_by.get(name), exports=self.exports)
+        facts = {"group": name, "category": self.served_by.get(name)}
+        judged = [path for path in paths if self.guidance.verdict(path)]
+        free = [path for path in paths if not self.guidance.verdict(path)]
+        jobs = self.run.plan(free, key, is_mended, exports=self.exports, **facts)
+        return jobs + [job for path in judged for job in self._plan_judged(path, facts)]
+
+    def _plan_judged(self, path: str, facts: Row) -> list[Job]:
+        """A result that holds the judged mask is kept, whatever it was made from. Any other is made from that mask."""
+        review, record, digest = self.guidance.reviews[path], self.run.journal[path], self.run.identities[path].digest
+        own_key = fingerprint([digest, review.mask and review.mask.region])
+        holds_it = record.facts.get("digest") == digest and record.files.get(self.run.image(path)) == review.mask_digest
+        exports = self.exports if review.verdict == "approved" else []
+        jobs = self.run.plan(
+            [path], lambda _: (holds_it and record.facts.get("key")) or own_key, exports=exports, **facts
+        )
+        for job in jobs:
+            job.facts |= {"judged": True} | ({} if job.facts["correction"] else {"key": own_key})
+        return jobs
 
     def _outputs(
         self, job: Job, result: Result, photo: Photo | None, corrected: np.ndarray | None = None
@@ -231,15 +302,17 @@ class Segmenting:
         }
         if photo:
             job.facts["look"] = look_of(photo.pixels)
+        exports = [] if self.guidance.verdict(job.name) == "rejected" else self.exports
         stored, is_changed = photo, photo and (photo.pixels.shape[:2] != photo.shape or "icc_profile" in photo.tags)
-        if is_changed and NEED_THE_PHOTO.intersection(self.exports):
+        if is_changed and NEED_THE_PHOTO.intersection(exports):
             stored = read_photo(self.photos.root / job.name, srgb=False)
         return row, {
-            self.run.image(job.name): encode(mask) if corrected is None else None,
+            self.run.image(job.name): None if job.facts["correction"] else encode(mask),
             THUMBNAIL.format(stem): photo and thumbnail(photo.pixels, result.relevance, result.refined),
-            **export_images(self.exports, stem, mask, soft, stored, self.classes[category or job.facts["group"]]),
+            **export_images(exports, stem, mask, soft, stored, self.classes[category or job.facts["group"]]),
         }
 
 
 def _model_digest(model: ClassModel) -> str:
-    return fingerprint([array.tolist() for array in (model.mean, model.direction, model.prototype, model.agreement)])
+    arrays = [model.mean, model.direction, model.prototype, model.agreement, *[model.examples] * bool(model.examples)]
+    return fingerprint([array.tolist() for array in arrays])

@@ -16,6 +16,7 @@ from cbnc_jax.report.tables import printable
 COMMANDS = {
     "demo": ("coseg", "segment a few composed scenes, and draw each step"),
     "segment": ("coseg", "write the mask of the object that each folder's photos share"),
+    "review": ("coseg", "open a page on which to correct, approve and reject the masks"),
     "fit": ("coseg", "save what each folder's photos share, to apply to new photos"),
     "evaluate": ("coseg", "score masks against true ones"),
     "edges": ("sketch", "write three edge maps of each photo, optionally masked"),

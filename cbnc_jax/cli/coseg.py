@@ -1,6 +1,11 @@
 """The arguments of the commands that make and score masks."""
 
+import importlib.util
 import json
+import os
+import sys
+import threading
+import webbrowser
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,6 +13,7 @@ from jsonargparse import Namespace
 
 from cbnc_jax.cli.options import add_device_option, add_group_options, add_out_options, recall
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig, Preset, completed
+from cbnc_jax.errors import UsageError, log
 from cbnc_jax.exports import Export
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, joined
@@ -22,20 +28,26 @@ def segment(arguments: list[str]) -> int:
     add_out_options(parser, "masks/, results.jsonl and report.html")
     add("--export", nargs="+", action="extend", choices=kinds, metavar="KIND", help=f"Any of: {', '.join(kinds)}.")
     add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, or `null`.")
+    _add_examples_option(parser)
     add("--sample", type=int | None, metavar="N", help="Try N photos a group; estimate time and disk.")
     add("--cluster", type=DistributedConfig, default=DistributedConfig())
-    config, given = parser.read(arguments, _starting_point, ("group_depth", "class_model"))
+    config, given = parser.read(arguments, _starting_point, ("group_depth", "class_model", "examples"))
 
     from cbnc_jax.batch.segment import SegmentOptions, segment_folder
     from cbnc_jax.coseg.pipeline import Pipeline
     from cbnc_jax.runtime.folder_run import Destination, any_failed
 
-    class_model = given.class_model and Path(given.class_model)
-    options = SegmentOptions(frozenset(given.export or ()), class_model, given.group_depth, given.sample)
+    class_model, examples = (name and Path(name) for name in (given.class_model, given.examples))
+    options = SegmentOptions(frozenset(given.export or ()), class_model, given.group_depth, given.sample, examples)
     with joined(given.cluster) as processes:
         to = Destination(Path(given.out), given.prune, processes)
         rows = segment_folder(given.images, to, Pipeline(config, given.device), options)
         return int(processes.leads and any_failed(rows))
+
+
+def _add_examples_option(parser: Parser) -> None:
+    what = "What you mean: a folder of masks or labelme files, a COCO file, or a .jsonl of points and boxes."
+    parser.add_argument("--examples", type=str | None, metavar="PATH", help=what)
 
 
 def _starting_point(given: Namespace) -> dict[str, Any]:
@@ -54,19 +66,59 @@ def _starting_point(given: Namespace) -> dict[str, Any]:
     return remembered
 
 
+def review(arguments: list[str]) -> int:
+    """Opens a page in the browser, on which to correct, approve and reject an output folder's masks."""
+    parser = Parser("cbnc review", review.__doc__, "out")
+    parser.add_argument("out", metavar="OUT", help="An output folder of `cbnc segment`.")
+    parser.add_argument("--port", type=int, default=0, metavar="N", help="On 127.0.0.1; by default, any that is free.")
+    parser.add_argument("--no-browser", action="store_true", help="Only print the page's address.")
+    add_device_option(parser)
+    _, given = parser.read(arguments)
+    stored = completed(recall(Kind.MASKS)(given))
+    if not stored:
+        raise UsageError(f"{given.out}: holds no masks; give the --out of `cbnc segment`")
+    if not 0 <= given.port < 2**16:
+        raise UsageError(f"--port {given.port}: must be from 0 to 65535")
+    if not (stored["images"].startswith("tfds:") or Path(stored["images"]).exists()):
+        raise UsageError(f"{stored['images']}: is not there; run `cbnc segment` on where the photos are now")
+    if not all(map(importlib.util.find_spec, ("cachetools", "flask", "waitress"))):
+        raise UsageError("the review page needs the `review` extra: pip install cachetools flask waitress")
+    config, _ = Parser("cbnc review", settings=CosegConfig, presets=PRESETS).read([], lambda _: stored)
+
+    from cbnc_jax.batch.segment import Segmenting, SegmentOptions
+    from cbnc_jax.coseg.pipeline import Pipeline
+    from cbnc_jax.review.server import serve
+    from cbnc_jax.runtime.folder_run import Destination
+
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        log.info("The page is at that address until you press Ctrl-C. Each action is saved at once.")
+        # Without a display, Python would start a text browser in this terminal.
+        has_display = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+        if has_display and not given.no_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    class_model, examples = (stored.get(name) and Path(stored[name]) for name in ("class_model", "examples"))
+    options = SegmentOptions(frozenset(), class_model, stored["group_depth"], stored["sample"], examples)
+    pipeline = Pipeline(config, given.device)
+    serve(Segmenting(stored["images"], Destination(Path(given.out)), pipeline, options), given.port, announce)
+    return 0
+
+
 def fit(arguments: list[str]) -> int:
     """Saves what each folder's photos share, for `cbnc segment --class-model`."""
     parser = Parser("cbnc fit", fit.__doc__, "photos --out models.safetensors", CosegConfig, PRESETS)
     add_group_options(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="The safetensors file to write, or to add to.")
     parser.add_argument("--prune", action="store_true", help="Drop the file's models of other groups.")
+    _add_examples_option(parser)
     config, given = parser.read(arguments, _fitted_with, ("group_depth",))
 
     from cbnc_jax.batch.fit import fit_folder
     from cbnc_jax.coseg.pipeline import Pipeline
 
-    pipeline = Pipeline(config, given.device)
-    return int(bool(fit_folder(given.images, Path(given.out), pipeline, given.group_depth, given.prune)))
+    pipeline, examples = Pipeline(config, given.device), given.examples and Path(given.examples)
+    return int(bool(fit_folder(given.images, Path(given.out), pipeline, given.group_depth, given.prune, examples)))
 
 
 def _fitted_with(given: Namespace) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.coseg.relevance import MAX_AGREEMENT, object_feature, pool, step, stretch
 from cbnc_jax.coseg.settings import RelevanceConfig
-from cbnc_jax.coseg.sums import FeatureBatch, padded, total
+from cbnc_jax.coseg.sums import FeatureBatch, merged, padded, total
 from cbnc_jax.linalg import TINY, exact_matmul, unit
-from cbnc_jax.linalg.moments import Moments, merge_moments, weighted_moments
+from cbnc_jax.linalg.moments import Moments, weighted_moments
 from cbnc_jax.models import folding
 
 _CANDIDATES = 32
@@ -24,6 +24,7 @@ _CENTRING = 0.5  # The share of the group's mean that is taken off. With none, a
 _OBJECTNESS = 0.8  # The weight of its log odds, against the saliency in standard deviations.
 _FRAMING = 4.0  # People aim at what they mean: the middle of a side counts one deviation less than the centre.
 _RIDGE = 2e-3
+_REWEIGHTINGS = 3  # Where most photos are outliers, one leaves the prototype a mixture.
 _COPY = 0.95  # The cosine between two photos' mean features at which they count half as one photo.
 
 Weights = Float[Array, "n"]
@@ -44,17 +45,27 @@ def choose_object(
     means = padded([*map(_photo_means, batches)])
     weights, mean = _weigh(means)
     weighted = list(zip(batches, weights, strict=False))
-    support = total(_start(*each, mean) for each in weighted)
-    for _ in range(config.rounds + 2):
-        support = total([_climb(*each, mean, support.found) for each in weighted])
-    chosen = _choose(support, config.recurrence_weight)
+    chosen = _search(weighted, mean, config)[0]
     contrasts, objects = zip(*(_extent(*each, mean, chosen) for each in weighted), strict=True)
     direction, prototype, agreement = _conclude(
         total(contrasts), chosen, padded(objects), means, config.prototype_weight
     )
     if batches[0].attention and batches[0].attention.objectness is not None:
-        direction = _lifted(direction, total((_left_out(*each, direction) for each in weighted), _merge))
+        direction = _lifted(direction, merged(_left_out(*each, direction) for each in weighted))
     return direction, prototype, agreement
+
+
+def recurring_things(batches: Sequence[FeatureBatch], config: RelevanceConfig) -> Directions:
+    """All the candidates, best first. Many end on the same thing."""
+    weights, mean = _weigh(padded([*map(_photo_means, batches)]))
+    return _search(list(zip(batches, weights, strict=False)), mean, config)
+
+
+def _search(weighted: Sequence[tuple[FeatureBatch, Weights]], mean: Array, config: RelevanceConfig) -> Directions:
+    support = total(_start(*each, mean) for each in weighted)
+    for _ in range(config.rounds + 2):
+        support = total([_climb(*each, mean, support.found) for each in weighted])
+    return _ranked(support, config.recurrence_weight)
 
 
 @jax.jit
@@ -75,7 +86,7 @@ def _start(batch: FeatureBatch, weights: Weights, mean: Array) -> Support:
     """Each candidate leans along a random direction of its own, the same in every photo and in every run."""
     centred = _directions(batch, mean)
     leanings = np.random.default_rng(0).standard_normal((_CANDIDATES, len(mean)), np.float32)
-    logits = 2 * _standardised(_prior(batch))[:, None] + 4 * _standardised(_cosines(centred, leanings))
+    logits = 2 * _standardised(object_prior(batch))[:, None] + 4 * _standardised(_cosines(centred, leanings))
     return _support(batch, weights, centred, jax.nn.softmax(logits, (2, 3)), jnp.zeros(logits.shape[:2], jnp.float32))
 
 
@@ -85,14 +96,14 @@ def _climb(batch: FeatureBatch, weights: Weights, mean: Array, candidates: Direc
     centred = _directions(batch, mean)
     likeness = stretch(_cosines(centred, unit(candidates)))
     regions = step(likeness, 0.75)
-    prior = jnp.sum(regions * _prior(batch)[:, None], (2, 3)) / regions.sum((2, 3))
+    prior = jnp.sum(regions * object_prior(batch)[:, None], (2, 3)) / regions.sum((2, 3))
     return _support(batch, weights, centred, jnp.exp(likeness / 0.08), prior)
 
 
 @jax.jit
-def _choose(support: Support, recurrence_weight: float) -> Float[Array, "d"]:
+def _ranked(support: Support, recurrence_weight: float) -> Directions:
     score = support.prior + recurrence_weight * jnp.linalg.norm(jax.lax.stop_gradient(support.found), axis=1)
-    return unit(support.found[score.argmax()])
+    return unit(support.found[jnp.argsort(-score)])
 
 
 @jax.jit
@@ -100,7 +111,7 @@ def _extent(batch: FeatureBatch, weights: Weights, mean: Array, chosen: Array) -
     """The chosen thing is often a part, such as a wheel. The whole is what is somewhat like it, and like an object."""
     directions, centred = _directions(batch), _directions(batch, mean)
     likeness = stretch(exact_matmul(centred, chosen))
-    whole = step(likeness, 0.45) * step(stretch(_prior(batch)), 0.55)
+    whole = step(likeness, 0.45) * step(stretch(object_prior(batch)), 0.55)
     objects = unit(pool(directions, jnp.exp(likeness / 0.1)))
     weights *= _inlier(exact_matmul(object_feature(centred, chosen), chosen))
     contrast = pool(directions, whole) - pool(directions, jnp.ones_like(whole))
@@ -113,8 +124,10 @@ def _conclude(
 ) -> tuple[Array, Array, Array]:
     found, copies = jnp.concatenate(objects), _copies(means)
     shares = _share_of_vote(copies)
-    weights = shares * _inlier(exact_matmul(found, unit(exact_matmul(shares, found))))
-    summed = exact_matmul(weights, found)
+    summed = exact_matmul(shares, found)
+    for _ in range(_REWEIGHTINGS):
+        weights = shares * _inlier(exact_matmul(found, unit(summed)))
+        summed = exact_matmul(weights, found)
     # A photo agrees with itself and its copies, so only other pairs say what to expect of a new one.
     pairs = jnp.outer(weights, weights) * (1 - copies)
     has_pairs = pairs.sum() > 1e-3 * jnp.square(weights.sum())
@@ -137,15 +150,10 @@ def _left_out(batch: FeatureBatch, weights: Weights, direction: Array) -> Moment
     return weighted_moments(points.reshape(lack.size, -1), jnp.repeat(weights, lack[0].size))
 
 
-_merge = jax.jit(merge_moments)
-
-
 @jax.jit
 def _lifted(direction: Array, moments: Moments) -> Float[Array, "d"]:
     """A skater's arms and a car's windows are surely of an object, and half relevant. Ridge regression lifts them."""
-    covariance = moments.covariance[:-2, :-2] + _RIDGE * jnp.eye(len(direction))
-    lift, _ = jax.scipy.sparse.linalg.cg(lambda x: exact_matmul(covariance, x), moments.covariance[:-2, -2], maxiter=64)
-    return unit(direction + moments.mean[-1] * lift)
+    return unit(direction + moments.mean[-1] * moments.solve(moments.covariance[:-2, -2], _RIDGE))
 
 
 def _support(
@@ -160,7 +168,7 @@ def _directions(batch: FeatureBatch, mean: Array | None = None) -> Float[Array, 
     return directions if mean is None else unit(directions - mean[None, None, None])
 
 
-def _prior(batch: FeatureBatch) -> Float[Array, "n h w"]:
+def object_prior(batch: FeatureBatch) -> Float[Array, "n h w"]:
     """The objectness leads where it is sure. On photos unlike any that it has seen it is flat, and saliency leads."""
     saliency = _standardised(batch.saliency(_directions(batch)))
     objectness = batch.attention and batch.attention.objectness

@@ -16,7 +16,7 @@ from cbnc_jax.models.own_files import FileFormat
 from cbnc_jax.store.files import write_atomically
 
 _FORMAT = FileFormat("cbnc-jax class models", 1, "class model file", "make one with `cbnc fit`")
-_ARRAYS = ("mean", "direction", "prototype", "agreement", "images", "residual")
+_ARRAYS = ("mean", "direction", "prototype", "agreement", "images", "residual", "examples")
 
 
 @jax.tree_util.register_dataclass
@@ -33,6 +33,7 @@ class ClassModel:
         residual: How far power iteration was from convergence, relative to the eigenvalue.
         method: How it was fitted, which decides how it is applied.
         backbone: Identifies the features, if a `Cosegmenter` fitted it.
+        examples: How many examples it has learnt from.
     """
 
     mean: Float[Array, "*n d"]
@@ -43,6 +44,7 @@ class ClassModel:
     residual: Float[Array, "*n"]
     method: RelevanceMethod = dataclasses.field(metadata={"static": True})
     backbone: str = dataclasses.field(default="", metadata={"static": True})
+    examples: Float[Array | np.floating, "*n"] = np.float32(0)
 
 
 class ModelFile(NamedTuple):
@@ -67,9 +69,11 @@ def save_class_models(
 def load_class_models(path: str | os.PathLike) -> ModelFile:
     facts, tensors = _FORMAT.read(path)
     try:
+        tensors = {"examples": np.zeros_like(tensors["images"]), **tensors}  # Release 0.1.0 wrote none.
         rows = zip(facts["groups"], *(tensors[name] for name in _ARRAYS), strict=True)
         origin = {"method": facts["method"], "backbone": facts["backbone"]}
-        return ModelFile({group: ClassModel(*arrays, **origin) for group, *arrays in rows}, facts["preset"])
+        models = {group: ClassModel(**dict(zip(_ARRAYS, arrays, strict=True)), **origin) for group, *arrays in rows}
+        return ModelFile(models, facts["preset"])
     except (KeyError, ValueError) as error:
         raise _FORMAT.refusal(path) from error
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from cbnc_jax.coseg.hints import Hints
 from cbnc_jax.coseg.segment import Result
 from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.io.images import Photo
-from cbnc_jax.io.pixels import Mask
+from cbnc_jax.io.pixels import Mask, resize
 
 _LARGEST_CROP = 0.6  # As a share of the photo; a larger one would show little that is new.
 _SPLITS = np.linspace(0.2, 0.8, 7)
@@ -21,7 +22,7 @@ Window = tuple[slice, slice]
 def windows(photo: Photo, result: Result, config: CosegConfig) -> list[Window]:
     """None if there is no object, or no need. Small objects that lie far apart get two."""
     is_small = 0 < thickness(result) < config.small_object
-    if not (is_small or config.close_up):
+    if not (is_small or config.close_up) or (result.marks and result.marks.is_whole):
         return []
     mask = cv2.resize(result.refined, photo.pixels.shape[1::-1]) > 0.5
     if not mask.any():
@@ -51,6 +52,15 @@ def crop(photo: Photo, window: Window) -> Photo:
     pixels = np.ascontiguousarray(photo.pixels[window])
     scale = photo.shape[0] / len(photo.pixels)
     return Photo(pixels, (math.ceil(scale * pixels.shape[0]), math.ceil(scale * pixels.shape[1])))
+
+
+def crop_hints(hints: Hints, photo: Photo, window: Window) -> Hints:
+    shape = photo.pixels.shape[:2]
+    start, stop = np.array([side.indices(length)[:2] for side, length in zip(window, shape, strict=True)]).T / shape
+    kept, dropped = (resize(resize(np.asarray(plane), shape)[window], plane.shape).clip(0, 1) for plane in hints[:2])
+    prompts = ((hints.prompts - np.tile(start, 2)) / np.tile(stop - start, 2)).astype(np.float32)
+    is_in_view = (prompts[:, :2] < 1).all(1) & (prompts[:, 2:] >= 0).all(1)
+    return Hints(kept, dropped, prompts, hints.signs * is_in_view)
 
 
 def pasted_back(photo: Photo, result: Result, closer: Sequence[tuple[Window, Result]]) -> Result:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -10,12 +10,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Group, Member, Pipeline
+from cbnc_jax.coseg.members import Group, Member
+from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Pipeline
 from cbnc_jax.coseg.segment import PhotoFeatures, Result
 from cbnc_jax.coseg.settings import CosegConfig, preset_config
-from cbnc_jax.errors import ImageError, UsageError, log
+from cbnc_jax.errors import ImageError, UsageError, log, naming
 from cbnc_jax.features.extractor import Backbone, Patches
 from cbnc_jax.io.collection import sample_first
+from cbnc_jax.io.examples import marks_of
 from cbnc_jax.io.images import ImageSource, read_photo, several
 from cbnc_jax.refine.refiner import Refiner
 from cbnc_jax.runtime.runner import Job, on_host, run, stream
@@ -23,12 +25,16 @@ from cbnc_jax.runtime.runner import Job, on_host, run, stream
 SINGLE_PHOTO = "A single photo shares nothing with another, so its mask is of its most salient object."
 
 Given = Iterable[PhotoFeatures | ArrayLike] | None
+Examples = Mapping[int, Any] | None
 
 
 class Cosegmenter:
     """Finds the object that photos share. Photos are paths, PIL images or arrays, of any sizes.
 
     With `features`, no network is loaded. They are an array [rows, columns, d] for each photo, or from `describe`.
+
+    `examples` say what is meant, by a photo's index: a mask, a box `(left, top, right, bottom)`, a point `(x, y)`,
+    `{"point": (x, y), "keep": False}` for "not this", or a list of these.
 
     Args:
         config: A preset's name, or settings from `load_config`.
@@ -48,20 +54,22 @@ class Cosegmenter:
         self.config = preset_config(config) if isinstance(config, str) else config
         self.pipeline = Pipeline(self.config, device, backbone, refiner)
 
-    def __call__(self, images: Iterable[ImageSource], features: Given = None) -> list[Result]:
+    def __call__(
+        self, images: Iterable[ImageSource], features: Given = None, examples: Examples = None
+    ) -> list[Result]:
         """A result for each photo of one group, in order. A file that cannot be read has status `failed`."""
-        jobs = list(_jobs(Group(sample=self.config.relevance.sample), several(images), features))
-        if len(jobs) == 1:
+        jobs = list(_jobs(group := Group(), several(images), features))
+        if len(jobs) == 1 and not examples:
             log.warning(SINGLE_PHOTO)
-        order = self._sample_first(jobs)
+        order = self._order(group, jobs, examples or {})
         results = list(self._segment([jobs[index] for index in order], features is not None))
         return [results[place] for place in np.argsort(order)]
 
-    def fit(self, images: Iterable[ImageSource], features: Given = None) -> ClassModel:
+    def fit(self, images: Iterable[ImageSource], features: Given = None, examples: Examples = None) -> ClassModel:
         """What one group has in common, for `stream`."""
-        group = Group(sample=self.config.relevance.sample)
-        jobs = list(_jobs(group, several(images), features))
-        sample = [jobs[index] for index in self._sample_first(jobs)[: group.sample]]
+        jobs = list(_jobs(group := Group(), several(images), features))
+        order = self._order(group, jobs, examples or {})
+        sample = [jobs[index] for index in order[: group.sample + group.further]]
         for job in run(sample, *self.pipeline.fitting(features is not None)):
             if job.error:
                 log.warning("%s: %s", job.name, _result(job).error)
@@ -80,8 +88,23 @@ class Cosegmenter:
         prepare = on_host(lambda image: extractor.prepare(read_photo(image, WORKING_PIXELS).pixels))
         return [PhotoFeatures(*patches) for patches in stream(several(images), prepare, extractor.program.stage)]
 
-    def _sample_first(self, jobs: list[Job]) -> list[int]:
-        return sample_first([job.name for job in jobs], self.config.relevance.sample)
+    def _order(self, group: Group, jobs: list[Job], examples: Mapping[int, Any]) -> list[int]:
+        """The sample, then the further photos that teach, then the rest. Gives the photos their marks."""
+        if not isinstance(examples, Mapping):
+            raise UsageError("examples maps a photo's index to its mask, box or point, as in {0: (120, 80)}")
+        for index, example in examples.items():
+            where = f"examples[{index!r}]"
+            if not (isinstance(index, int | np.integer) and 0 <= index < len(jobs)):
+                raise UsageError(f"{where}: names no photo; their indices run from 0 to {len(jobs) - 1}")
+            with naming(where):
+                jobs[index].value.marks = marks_of(example, read_photo(jobs[index].value.source, 1).shape, where)
+        size, marked = self.config.relevance.sample, [index for index, job in enumerate(jobs) if job.value.marks]
+        order = sample_first([job.name for job in jobs], size)
+        teachers = [marked[n] for n in sample_first([jobs[index].name for index in marked], size)[:size]]
+        for index in teachers:
+            jobs[index].value.lessons = [jobs[index].value.marks]
+        group.sample, group.further, group.has_marks = size, len({*teachers} - {*order[:size]}), bool(marked)
+        return list(dict.fromkeys([*order[:size], *teachers, *order]))
 
     def _segment(self, jobs: Iterable[Job], described: bool) -> Iterator[Result]:
         if described and self.config.close_up:

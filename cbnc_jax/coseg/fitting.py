@@ -11,12 +11,12 @@ from cbnc_jax.coseg.candidates import choose_object
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.relevance import border
 from cbnc_jax.coseg.settings import RelevanceConfig
-from cbnc_jax.coseg.sums import FeatureBatch, total
+from cbnc_jax.coseg.sums import FeatureBatch, merged, total
 from cbnc_jax.coseg.voting import hold_vote
 from cbnc_jax.features.extractor import Attention
 from cbnc_jax.linalg import TINY, exact_matmul, no_gradient
 from cbnc_jax.linalg.eigen import power_iteration
-from cbnc_jax.linalg.moments import Moments, merge_moments, weighted_moments
+from cbnc_jax.linalg.moments import Moments, weighted_moments
 
 TOLERANCE = 1e-5
 
@@ -44,20 +44,17 @@ def fit_batches(batches: Sequence[FeatureBatch], config: RelevanceConfig) -> Cla
             direction, prototype, agreement = choose_object(batches, config)
         else:
             direction, prototype, agreement = hold_vote(batches, mean, None, config.rounds, config.prototype_weight)
-    return ClassModel(mean, direction, prototype, agreement, images, residual, config.method)
+    return ClassModel(mean, direction, prototype, agreement, images, residual, config.method, examples=0 * images)
 
 
 def principal_direction(
     batches: Sequence[FeatureBatch],
 ) -> tuple[Float[Array, "d"], Float[Array, "d"], Float[Array, ""]]:
     """Equations 1 and 7: the mean, the direction of most variance, and its residual. The border lies behind."""
-    moments = total(map(_moments, batches), _merge)
+    moments = merged(map(_moments, batches))
     direction, residual = _first_eigenvector(moments)
     ahead = total(_border_balance(batch, moments.mean, direction) for batch in batches)
     return moments.mean, jnp.where(ahead > 0, -direction, direction), residual
-
-
-_merge = jax.jit(merge_moments)
 
 
 @jax.jit

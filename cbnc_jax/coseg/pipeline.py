@@ -7,7 +7,7 @@ Features stay on the device from the backbone to the refiner.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,18 @@ import numpy as np
 
 from cbnc_jax.coseg import close_up
 from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.fitting import TOLERANCE, FeatureBatch, fit_batches
+from cbnc_jax.coseg.fitting import TOLERANCE, fit_batches
+from cbnc_jax.coseg.hints import hints_of
+from cbnc_jax.coseg.members import Group, Member, in_fit_batches
 from cbnc_jax.coseg.relevance import sharing
 from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig, shortened
+from cbnc_jax.coseg.teaching import Teacher
 from cbnc_jax.errors import ImageError, UsageError, log
-from cbnc_jax.features.extractor import Backbone, Extractor, Inputs
+from cbnc_jax.features.extractor import Backbone, Extractor
 from cbnc_jax.features.memory import release_freed_memory
-from cbnc_jax.io.images import ImageSource, Photo, read_photo
+from cbnc_jax.io.images import Photo, read_photo
+from cbnc_jax.io.marks import Marks, Region, Stroke
 from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.patch_heads import load_patch_heads
@@ -34,7 +38,7 @@ from cbnc_jax.refine.grabcut import grabcut_refiner
 from cbnc_jax.refine.network import load_outline_network
 from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsample
 from cbnc_jax.refine.tidy import tidied
-from cbnc_jax.runtime.programs import Devices, Program, local_devices
+from cbnc_jax.runtime.programs import Program, local_devices
 from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
@@ -42,7 +46,7 @@ WORKING_PIXELS = 750_000
 
 # A photo whose thumbnail spans no more grey levels than this shows nothing. A ViT would still find "structure".
 _BLANK_RANGE = 5
-_FIT_BATCH, _BATCHES_A_TRIM = 8, 32
+_BATCHES_A_TRIM = 32
 
 _NOTHING_SHARED = (
     "These photos seem to share no object, so their presence is low. "
@@ -50,34 +54,11 @@ _NOTHING_SHARED = (
 )
 
 
-@dataclasses.dataclass(eq=False)
-class Group:
-    """Without a `model`, one is fitted to the first `sample` members. `unread` names those of them that failed."""
-
-    model: ClassModel | None = None
-    sample: int = 0
-    name: str = ""
-    unread: list[str] = dataclasses.field(default_factory=list)
-
-
-@dataclasses.dataclass(eq=False)
-class Member:
-    """A photo on its way: the value of its job at every stage. One that is not `wanted` only helps to fit the model."""
-
-    group: Group
-    source: ImageSource
-    features: PhotoFeatures | None = None
-    wanted: bool = True
-    inputs: Inputs = dataclasses.field(init=False)
-    photo: Photo = dataclasses.field(init=False)
-    square: Pixels = dataclasses.field(init=False)
-    found: Segmentation = dataclasses.field(init=False)
-    result: Result = dataclasses.field(init=False)
-    crops: list[tuple[close_up.Window, "Member"]] = dataclasses.field(init=False)
-
-
 class Pipeline:
-    """A configuration bound to its devices. The networks load when they are first needed."""
+    """A configuration bound to its devices. The networks load when they are first needed.
+
+    With a `memory`, a file that is in it is neither read nor described again.
+    """
 
     def __init__(
         self,
@@ -103,6 +84,8 @@ class Pipeline:
         self.segmenter, self._retry = self._program(config), self._program(dataclasses.replace(config, cut=longer))
         self._batches = itertools.count(1)
         self._compiled: Future[None] | None = None
+        self.teacher = Teacher(self.devices, config.relevance, self._results)
+        self.memory: MutableMapping[Any, tuple[Photo, PhotoFeatures]] | None = None
 
     @functools.cached_property
     def extractor(self) -> Extractor:
@@ -160,29 +143,30 @@ class Pipeline:
         list(stream((Member(group, pixels) for pixels in noise), *self.segmenting()))
 
     def read(self, member: Member) -> Member | Ready:
+        if self.memory is not None and (known := self.memory.get(member.source)):
+            member.features = known[1]
+            return self._prepare(member, known[0])
         self._prepare(member, read_photo(member.source, WORKING_PIXELS))
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(member.features)):
             raise ImageError("its features are not finite")
-        if max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) > _BLANK_RANGE:
+        if member.marks or max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) > _BLANK_RANGE:
             return member
         # The paper's method calls nothing absent.
         member.result = Result("absent" if self.config.relevance.absent_below else "ok", member.photo.shape)
         return Ready(member)
 
     def describe(self, members: list[Member]) -> list[Member]:
-        described = self.extractor.program.on_device([member.inputs for member in members])
-        for member, patches in zip(members, described, strict=True):
+        new = [member for member in members if not member.features]
+        for member, patches in zip(new, self.extractor.program.on_device([m.inputs for m in new]), strict=True):
             member.inputs, member.features = {}, PhotoFeatures(*patches)
-        if not next(self._batches) % _BATCHES_A_TRIM:
+            if self.memory is not None and member.source:
+                self.memory[member.source] = member.photo, member.features
+        if new and not next(self._batches) % _BATCHES_A_TRIM:
             release_freed_memory()
         return members
 
     def fit(self, members: Sequence[Member]) -> ClassModel:
-        patches = [member.features.for_class for member in members if member.features]
-        first_device, batches = Devices(self.devices.all[:1], _FIT_BATCH), []
-        for start in range(0, len(patches), _FIT_BATCH):
-            features, *others = first_device.gather([p[:3] for p in patches[start : start + _FIT_BATCH]])
-            batches.append(FeatureBatch(features, np.arange(_FIT_BATCH) < len(patches) - start, *others))
+        batches = [batch for (batch,) in in_fit_batches(self.devices, members)]
         with self.devices.default():
             model = jax.device_get(fit_batches(batches, self.config.relevance))
         if model.residual > TOLERANCE:
@@ -192,11 +176,12 @@ class Pipeline:
     def segment(self, members: list[Member]) -> list[Member]:
         if self._compiled:
             self._compiled.result()
-        for member, found in zip(members, self.segmenter([*map(self.segmenter_input, members)]), strict=True):
-            member.found = found
-        unconverged = [member for member in members if not self._converged(member.found)]
-        for member, found in zip(unconverged, self._retry([*map(self.segmenter_input, unconverged)]), strict=True):
-            member.found = found
+        for has_hints in (False, True):
+            alike = [member for member in members if (member.hints is not None) == has_hints]
+            for program in (self.segmenter, self._retry):
+                for member, found in zip(alike, program([*map(self.segmenter_input, alike)]), strict=True):
+                    member.found = found
+                alike = [member for member in alike if not self._converged(member.found)]
         for member in members:
             member.features = None
         return members
@@ -205,42 +190,61 @@ class Pipeline:
         assert member.group.model and member.features
         model = dataclasses.replace(member.group.model, backbone="")  # Or each name would compile the program anew.
         for_class, for_graph = member.features
-        return model, PhotoFeatures(for_class._replace(attention=None, cues=None), for_graph), member.square
+        return (
+            model,
+            PhotoFeatures(for_class._replace(attention=None, cues=None), for_graph),
+            member.square,
+            member.hints,
+        )
 
     def finish(self, member: Member) -> Member:
         """On the host: the verdict, GrabCut if it is the refiner, and the outline of a large photo."""
-        member.result = self._result(member.photo, member.square, member.found)
+        member.result = self._result(member.photo, member.square, member.found, member.marks)
         return member
 
     def _prepare(self, member: Member, photo: Photo) -> Member:
         member.photo, member.square = photo, resize(photo.pixels, (self.config.refine.size,) * 2)
         member.inputs = {} if member.features else self.extractor.prepare(photo.pixels)
+        member.hints = member.hints or (hints_of(member.marks) if member.group.has_marks else None)
         return member
 
     def _fit_groups(self, backbone: str, jobs: Iterable[Job]) -> Generator[Job]:
         for group, members in itertools.groupby(jobs, lambda job: job.value.group):
-            sample = list(itertools.islice(members, group.sample if group.model is None else 0))
+            sample = list(itertools.islice(members, group.sample + group.further if group.model is None else 0))
             group.unread = [job.name for job in sample if job.error]
             if any(job.is_open for job in sample):
-                group.model = self.fit([job.value for job in sample if job.is_open])
-                group.model = dataclasses.replace(group.model, backbone=backbone)
-                if sharing(group.model) < 0.5:
-                    log.warning("%s%s", f"{group.name}: " * bool(group.name), _NOTHING_SHARED)
+                group.model = self._model(group, backbone, sample)
             # Each photo is let go as it is passed on, and not when its group ends.
             for job in itertools.chain(map(sample.pop, [0] * len(sample)), members):
                 if job.is_open and group.model is None:  # With no usable sample, the first usable photo stands in.
-                    group.model = self.fit([job.value])
+                    group.model = group.prior or self.fit([job.value])
                 yield job
 
-    def _result(self, photo: Photo, square: Pixels, found: Segmentation) -> Result:
+    def _model(self, group: Group, backbone: str, first: Sequence[Job]) -> ClassModel:
+        members = [job.value for job in first if job.is_open]
+        sample = [job.value for job in first[: group.sample] if job.is_open] or members
+        group.prior = model = group.prior or dataclasses.replace(self.fit(sample), backbone=backbone)
+        if teachers := [member for member in members if member.lessons]:
+            model = self.teacher.taught(model, sample, teachers)
+        if sharing(model) < 0.5:
+            log.warning("%s%s", f"{group.name}: " * bool(group.name), _NOTHING_SHARED)
+        return model
+
+    def _results(self, members: list[Member]) -> list[Result]:
+        return [member.result for member in stream(members, self.devices.stage(self.segment), on_host(self.finish))]
+
+    def _result(self, photo: Photo, square: Pixels, found: Segmentation, marks: Marks | None) -> Result:
         if not (np.isfinite(found.presence) and np.isfinite(found.residual)):
             return Result("failed", error="the features are not finite; check the backbone")
         if not self._converged(found):
             return Result("failed", error=f"the cut did not converge (residual {found.residual:.1e}); raise cut.steps")
         scores = float(found.presence), float(found.residual)
         result = Result("absent", photo.shape, *scores, **found.steps(), certainty=float(found.certainty))
-        if found.presence < self.config.relevance.absent_below:
-            return result
+        if marks and any(mark.keep and not isinstance(mark, Stroke | Region) for mark in marks.marks):
+            result = dataclasses.replace(result, presence=1.0)
+        if result.presence < self.config.relevance.absent_below or (marks and marks.is_whole):
+            blank = np.zeros(square.shape[:2], np.float32)
+            return dataclasses.replace(result, refined=blank).obeying(marks) if marks else result
         refiner = self._refiner
         refined = refiner.function(square, result.coarse) if isinstance(refiner, HostRefiner) else found.refined
         soft = np.clip(np.asarray(refined, np.float32), 0, 1)
@@ -248,14 +252,17 @@ class Pipeline:
         # Plain interpolation shows no steps until a pixel of the refiner spans some four of the photo a side.
         if self._snaps and photo.shape[0] * photo.shape[1] > 16 * soft.size:
             soft = snap_to_edges(soft, photo.pixels)
-        return dataclasses.replace(result, status="ok", refined=soft)
+        result = dataclasses.replace(result, status="ok", refined=soft)
+        return result.obeying(marks) if marks else result
 
     def _frame(self, member: Member) -> Member | Ready:
         """A photo that needs no closer look takes no place in a batch of those."""
-        member.crops = [
-            (window, self._prepare(Member(member.group, member.source), close_up.crop(member.photo, window)))
-            for window in close_up.windows(member.photo, member.result, self.config)
-        ]
+        member.crops = []
+        for window in close_up.windows(member.photo, member.result, self.config):
+            crop = Member(
+                member.group, b"", hints=member.hints and close_up.crop_hints(member.hints, member.photo, window)
+            )
+            member.crops.append((window, self._prepare(crop, close_up.crop(member.photo, window))))
         return member if member.crops else Ready(member)
 
     def _look_closer(self, members: list[Member]) -> list[Member]:
@@ -272,11 +279,11 @@ class Pipeline:
         """The segmenter is the slowest to compile, and needs only the shapes of the features."""
         with ThreadPoolExecutor(1) as pool:
             for job in jobs:
-                self._compiled = self._compiled or pool.submit(self._compile_segmenter)
+                self._compiled = self._compiled or pool.submit(self.compile_segmenter, job.value.group.has_marks)
                 yield job
 
-    def _compile_segmenter(self) -> None:
-        member = self._prepare(Member(Group(), b""), Photo(np.zeros((1, 1, 3), np.uint8), (1, 1)))
+    def compile_segmenter(self, has_marks: bool) -> None:
+        member = self._prepare(Member(Group(has_marks=has_marks), b""), Photo(np.zeros((1, 1, 3), np.uint8), (1, 1)))
         member.features = PhotoFeatures(*self.extractor.program.blank_output(member.inputs))
         vector, number = np.zeros(member.features.for_class.features.shape[-1], np.float32), np.zeros((), np.float32)
         fields: list[Any] = [*[vector] * 3, *[number] * 3, self.config.relevance.method]

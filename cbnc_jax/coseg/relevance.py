@@ -27,11 +27,12 @@ def class_relevance(
     """From 0 to 1. For a principal direction, equation 3 of the paper."""
     if model.method == "principal":
         ahead = jnp.maximum(exact_matmul(features.astype(jnp.float32) - model.mean[None, None], model.direction), 0)
-        return ahead / jnp.maximum(ahead.max(), TINY)
+        taught = jnp.maximum(2.5 * stretch(exact_matmul(embed(features, model.mean), model.direction)) - 1.5, 0)
+        return jnp.where(model.examples > 0, taught, ahead / jnp.maximum(ahead.max(), TINY))
     if model.method == "object":
         return stretch(exact_matmul(embed(features, model.mean), model.direction))
     # Nothing recurs in one photo: its prototype is only the most telling part of its salient object.
-    weight = (config or RelevanceConfig()).prototype_weight * (model.images > 1)
+    weight = (config or RelevanceConfig()).prototype_weight * (model.images > 1) * (model.examples == 0)
     return recurring_relevance(embed(features, model.mean), model.direction, model.prototype, weight)
 
 
@@ -56,9 +57,9 @@ def presence(model: ClassModel, features: Float[Array, "h w d"]) -> Float[Array,
 
 
 def sharing(model: ClassModel) -> Float[Array, ""]:
-    """From 0 to 1: how surely the group's photos share anything. Only the method `object` asks."""
+    """From 0 to 1: how surely the group's photos share anything. Only the method `object` asks, untaught."""
     chance = jnp.interp(model.images, *_CHANCE)
-    return jnp.clip((model.agreement - chance) / _MARGIN, float(model.method != "object"), 1)
+    return jnp.clip((model.agreement - chance) / _MARGIN, (model.method != "object") | (model.examples > 0), 1)
 
 
 def contrast(model: ClassModel, features: Float[Array, "r c d"], relevance: Array, mask: Array) -> Float[Array, ""]:
@@ -88,7 +89,7 @@ def step(values: Float[Array, "*shape"], level: float) -> Float[Array, "*shape"]
     return jax.nn.sigmoid(12 * (values - level))
 
 
-def pool(features: Float[Array, "*n h w d"], weights: Float[Array, "*n h w"]) -> Float[Array, "*n d"]:
+def pool(features: Float[Array, "*#n h w d"], weights: Float[Array, "*n h w"]) -> Float[Array, "*n d"]:
     total = jnp.einsum("...hw,...hwd->...d", weights, features, precision="highest")
     return total / jnp.maximum(weights.sum((-2, -1))[..., None], TINY)
 

@@ -11,10 +11,12 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.cut import biased_cut, coarse_mask, normalized_cut
-from cbnc_jax.coseg.relevance import class_relevance, contrast, presence, seed_weights
-from cbnc_jax.coseg.settings import CosegConfig, RelevanceMethod
+from cbnc_jax.coseg.hints import Hints, obeyed
+from cbnc_jax.coseg.relevance import class_relevance, contrast, presence, seed_weights, stretch
+from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.errors import ImageError, UsageError, traceable
 from cbnc_jax.features.extractor import Patches
+from cbnc_jax.io.marks import Marks
 from cbnc_jax.models import folding
 from cbnc_jax.models.patch_heads import PatchHeads
 from cbnc_jax.refine.network import OutlineNetwork, as_guess, settled
@@ -26,6 +28,8 @@ _CLEAR_CONTRAST = 0.7  # One mask in twenty has more.
 _LOWERING = np.array([[0.15, 0.55, 0.75], [-0.09, 0.03, 0.21]], np.float32)  # Of the threshold, at these contrasts.
 _GAP = 0.18  # How far below the outline a gap is looked for.
 _PLATEAU = 1.7  # How many times as many patches lie on the outline as there, before it moves.
+# Relevance that examples have taught is sharper, and right about things too small for the graph.
+_TAUGHT_SHARE, _TAUGHT_LOWERING = 0.4, 0.06
 
 
 class PhotoFeatures(NamedTuple):
@@ -57,6 +61,7 @@ def segment_photo(
     model: ClassModel,
     features: PhotoFeatures,
     image: UInt8[Array, "H W 3"],
+    hints: Hints | None,
     config: CosegConfig,
     refiner: Refiner | None,
     heads: PatchHeads | None,
@@ -65,17 +70,19 @@ def segment_photo(
     for_class, for_graph = jnp.asarray(features.for_class.features), features.for_graph
     if model.mean.shape != for_class.shape[-1:]:
         raise UsageError(f"the class model has {len(model.mean)} channels, and the features {for_class.shape[-1]}")
-    grids = _grid(features.for_class), _grid(for_graph)
+    grids = features.for_class.true_grid, for_graph.true_grid
     relevance = class_relevance(model, for_class, config.relevance)
     if for_graph.grid is not None and relevance.shape != for_graph.features.shape[:2]:
         bias = _on_patches(folding.as_image(relevance, grids[0], image.shape[:2]), for_graph).clip(0, 1)
     else:
         bias = jax.image.resize(relevance, for_graph.features.shape[:2], "nearest")
 
-    seeds, coarse, residual = _cut(model.method, bias, for_graph, image, config)
+    bias = obeyed(bias, for_graph, hints) if hints else bias
+    seeds, coarse, residual = _cut(model, bias, for_graph, image, config)
     if heads and for_graph.cues is not None:
         generous = _generous(coarse, contrast(model, for_class, bias, coarse), config.cut.gain)
         coarse = jax.nn.sigmoid(heads.trim(jnp.asarray(for_graph.cues), generous, grids[1])) * (coarse.max() > 0)
+    coarse = obeyed(coarse, for_graph, hints) if hints else coarse
 
     half = tuple(side // 2 for side in image.shape[:2])
     soft = coarse if for_graph.grid is None else folding.as_image(coarse, grids[1], half).clip(0, 1)
@@ -97,9 +104,10 @@ def segment_photo(
 
 
 def _cut(
-    method: RelevanceMethod, bias: Float[Array, "h w"], patches: Patches, image: Array, config: CosegConfig
+    model: ClassModel, bias: Float[Array, "h w"], patches: Patches, image: Array, config: CosegConfig
 ) -> tuple[Float[Array, "h w"], Float[Array, "h w"], Float[Array, ""]]:
     """The seeds, the coarse mask and the residual."""
+    method = model.method
     # The paper's relevance is zero on the background, and needs its specks removed; the others are graded.
     seeds = seed_weights(bias, config.relevance) if method == "principal" else bias
     if config.cut.method == "none":
@@ -110,7 +118,12 @@ def _cut(
         cut = biased_cut(patches.features, seeds, config.cut, colours)
     else:
         cut = normalized_cut(patches.features, config.cut, colours)
-    return seeds, coarse_mask(cut.vector, config.cut), cut.residual
+    coarse = coarse_mask(cut.vector, config.cut)
+    if method != "principal":
+        lower = dataclasses.replace(config.cut, threshold=max(config.cut.threshold - _TAUGHT_LOWERING, -1))
+        taught = coarse_mask((1 - _TAUGHT_SHARE) * stretch(cut.vector) + _TAUGHT_SHARE * bias, lower)
+        coarse = jnp.where(model.examples > 0, taught, coarse)
+    return seeds, coarse, cut.residual
 
 
 def _generous(coarse: Float[Array, "h w"], contrast: Float[Array, ""], gain: float) -> Float[Array, "h w"]:
@@ -121,10 +134,6 @@ def _generous(coarse: Float[Array, "h w"], contrast: Float[Array, ""], gain: flo
     height = jax.scipy.special.logit(coarse) / max(gain, 1e-3) + jnp.interp(contrast, *_LOWERING)
     on_outline, below = (2 + jnp.exp(-jnp.square((height + depth) / 0.07)).sum() for depth in (0, _GAP))
     return jax.nn.sigmoid(gain * (height + _GAP * jnp.clip(on_outline / below - _PLATEAU, 0, 1)))
-
-
-def _grid(patches: Patches) -> Array:
-    return jnp.asarray(patches.features.shape[:2] if patches.grid is None else patches.grid)
 
 
 def _on_patches(image: Float[Array, "H W *c"], patches: Patches) -> Float[Array, "h w *c"]:
@@ -157,6 +166,7 @@ class Result:
         coarse: Step 2, from 0 to 1, with the outline at one half.
         refined: Step 3, likewise, before it is enlarged.
         certainty: From 0 to 1: how likely the mask is to be right. It ranks masks, and is no probability.
+        marks: The photo's own examples, which its masks obey to the pixel.
     """
 
     status: Status
@@ -169,6 +179,7 @@ class Result:
     coarse: Float[np.ndarray, "h w"] = dataclasses.field(default_factory=_nothing, repr=False)
     refined: Float[np.ndarray, "rows columns"] = dataclasses.field(default_factory=_nothing, repr=False)
     certainty: float = 0.0
+    marks: Marks | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def mask(self) -> Bool[np.ndarray, "H W"]:
@@ -183,4 +194,14 @@ class Result:
         """`soft_mask` as bytes, from 0 to 255."""
         if self.status == "failed":
             raise ImageError(f"this photo has no mask: {self.error}")
-        return enlarge(self.refined, self.shape)
+        grey = enlarge(self.refined, self.shape)
+        return self.marks.imposed(grey) if self.marks else grey
+
+    def obeying(self, marks: Marks) -> "Result":
+        """The object is there if anything is kept, and a mask that was given is certain."""
+        soft = marks.imposed(enlarge(self.refined, self.refined.shape[:2])) / np.float32(255)
+        result = dataclasses.replace(self, refined=soft, marks=marks)
+        is_there = bool(soft.max() > 0.5 or result.grey_mask().max() > 127)
+        if marks.is_whole:
+            result = dataclasses.replace(result, presence=float(is_there), certainty=float(is_there))
+        return dataclasses.replace(result, status="ok" if is_there else "absent")

@@ -11,8 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbnc_jax.coseg.relevance import border
 from cbnc_jax.features.extractor import Attention
+from cbnc_jax.linalg.moments import Moments, merge_moments
 
 _ROOM = 96  # Photos. The usual sample fits in it.
+
+_merge = jax.jit(merge_moments)
 
 
 class FeatureBatch(NamedTuple):
@@ -50,6 +53,10 @@ def total(pytrees: Iterable[Any], add: Callable[[Any, Any], Any] = _add) -> Any:
     """Starts from zero, so that a group of one batch compiles all that a larger one needs."""
     first = next(rest := iter(pytrees))
     return functools.reduce(add, rest, add(_zero(first), first))
+
+
+def merged(moments: Iterable[Moments]) -> Moments:
+    return total(moments, _merge)
 
 
 def padded(rows: Sequence[Float[Array, "n d"]]) -> list[Float[Array, "n d"]]:

@@ -60,6 +60,11 @@ class Patches(NamedTuple):
     grid: Int[Array | np.ndarray, "*n 2"] | None = None
     cues: Float[Array | np.ndarray, "*n h w c"] | None = None
 
+    @property
+    def true_grid(self) -> Int[Array, "2"]:
+        """Of one photo."""
+        return jnp.asarray(self.features.shape[:2] if self.grid is None else self.grid)
+
 
 class Square(NamedTuple):
     """A photo as a network takes it."""

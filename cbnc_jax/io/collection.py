@@ -27,9 +27,14 @@ def subfolder(root: Path, names: tuple[str, ...]) -> Path:
     return next((child for child in sorted(root.glob("*/")) if child.name.lower() in names), root)
 
 
-def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False, quiet: bool = True) -> list[str]:
-    """Sorted paths relative to `root`, with forward slashes. Links are followed, unless they lead back up."""
-    suffixes, others = tuple(SUFFIXES), collections.Counter[str]()
+def list_files(
+    root: Path, suffixes: tuple[str, ...], skip: Callable[[Path], bool] = lambda folder: False
+) -> tuple[list[str], collections.Counter[str]]:
+    """Sorted paths relative to `root`, with forward slashes, and a count of the other files by suffix.
+
+    Links are followed, unless they lead back up.
+    """
+    others = collections.Counter[str]()
 
     def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
         try:
@@ -52,7 +57,11 @@ def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False,
 
     if root.is_file():
         others[root.suffix.lower()] += 1
-    paths = [] if others else list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents})))
+    return [] if others else list(walk(root, "", frozenset({root.resolve(), *root.resolve().parents}))), others
+
+
+def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False, quiet: bool = True) -> list[str]:
+    paths, others = list_files(root, tuple(SUFFIXES), skip)
     passed = some_of([f"{count} {suffix}" for suffix, count in others.most_common()])
     passed = passed and f"Passed over files that are not images: {passed}" + f"; {_FRAMES}" * any(
         map(others.get, _VIDEOS)

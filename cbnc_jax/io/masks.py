@@ -35,9 +35,9 @@ class Annotation(NamedTuple):
         return self.grey > 127
 
 
-def read_mask(path: Path, soft: bool = False) -> Annotation:
+def read_mask(path: Path | bytes, soft: bool = False) -> Annotation:
     """Shades, labels or colours on black, or whatever is not transparent. Only a `soft` mask may be faint all over."""
-    with naming(path), opened(path) as (image, _):
+    with naming("the mask" if isinstance(path, bytes) else path), opened(path) as (image, _):
         if image.mode.startswith("I"):
             values = np.asarray(image)
             levels = np.flatnonzero(np.bincount(values.ravel(), minlength=2)[1:]) + 1
@@ -53,7 +53,7 @@ def read_mask(path: Path, soft: bool = False) -> Annotation:
         return mask
 
 
-def read_binary_mask(path: Path) -> Bool[np.ndarray, "H W"]:
+def read_binary_mask(path: Path | bytes) -> Bool[np.ndarray, "H W"]:
     return read_mask(path).binary
 
 

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import TINY, exact_matmul
@@ -16,6 +18,11 @@ class Moments(NamedTuple):
     @property
     def covariance(self) -> Float[Array, "d d"]:
         return self.scatter / jnp.maximum(self.weight, TINY)
+
+    def solve(self, target: Float[Array, "k"], ridge: ArrayLike) -> Float[Array, "k"]:
+        """With the covariance of the first k coordinates, and `ridge` added to its diagonal."""
+        covariance = self.covariance[: len(target), : len(target)]
+        return jax.scipy.sparse.linalg.cg(lambda x: exact_matmul(covariance, x) + ridge * x, target, maxiter=64)[0]
 
 
 def weighted_moments(points: Float[Array, "n d"], weights: Float[Array, "n"]) -> Moments:

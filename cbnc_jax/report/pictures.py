@@ -17,10 +17,10 @@ def heat_map(values: Float[np.ndarray, "h w"], shape: tuple[int, ...]) -> Pixels
     return cv2.resize(colours, shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def overlay(pixels: Pixels, soft: Shaped[np.ndarray, "h w"]) -> Pixels:
+def overlay(pixels: Pixels, soft: Shaped[np.ndarray, "h w"], dimming: int = 4) -> Pixels:
     """The photo, dimmed where the mask is below one half, with the outline drawn."""
     mask = (resize(soft, pixels.shape[:2]) > 0.5).astype(np.uint8)
-    picture = pixels // 4
+    picture = pixels // dimming
     cv2.copyTo(pixels, mask, picture)
     outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     return cv2.drawContours(picture, outlines, -1, _OUTLINE, max(1, max(mask.shape) // 400))

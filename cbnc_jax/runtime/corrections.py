@@ -32,17 +32,26 @@ class Corrections:
                 return self.at(path) or self.at(self._former[path])
         return self.at(path)
 
+    def file(self, path: str) -> Path:
+        """That which `find` found."""
+        return self._file(path if self.at(path) else self._former.get(path, path))
+
+    def is_of(self, path: str, photo: Callable[[], Path], digest: str | None, correction: str) -> bool:
+        """Not if it was made for another photo of this name, and has not been edited since it was refused."""
+        known, former = self._journal[path].facts, self._former.get(path)
+        is_same = known.get("digest") in (None, digest) or (former and self.at(former) == correction)
+        if is_same or known.get("refused", correction) != correction:
+            return True
+        return bool(known.get("look") and looks_alike(known["look"], look_of(read_photo(photo()).pixels)))
+
     def claim(self, path: str, photo: Callable[[], Path], digest: str | None, correction: str) -> None:
-        """Copies the correction of a renamed photo. Refuses that of another photo, until it is edited again."""
-        file, known, former = self._file(path), self._journal[path].facts, self._former.get(path)
-        if former and self.at(former) == correction:
-            if not self.at(path):
-                write_atomically(file, self._file(former).read_bytes())
-        elif known.get("digest") not in (None, digest) and known.get("refused", correction) == correction:
-            look = look_of(read_photo(photo()).pixels)
-            if not (known.get("look") and looks_alike(known["look"], look)):
-                self._folder.note(path, refused=correction)
-                raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
+        """Copies the correction of a renamed photo. Refuses that of another photo."""
+        file = self._file(path)
+        if not self.is_of(path, photo, digest, correction):
+            self._folder.note(path, refused=correction)
+            raise ImageError(f"{file}: is your correction for another photo of this name; move it, or edit it anew")
+        if self.file(path) != file:
+            write_atomically(file, self.file(path).read_bytes())
 
     def _file(self, path: str) -> Path:
         return self._folder.root / self._image(path)

@@ -73,7 +73,7 @@ class FolderRun:
         self.identities: dict[str, Identity] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._notes: list[tuple[str, dict[str, Any]]] = []
-        self._corrections = Corrections(self.folder, self.image)
+        self.corrections = Corrections(self.folder, self.image)
         if self.folder.manifest and not (to.out / PRIVATE).is_dir():
             raise UsageError(
                 f"{to.out}: lacks {PRIVATE}, which tells its files from yours; copy it too, or change --out"
@@ -104,6 +104,17 @@ class FolderRun:
         for identities in parallel_map(lambda chunk: {path: self._identity(path) for path in chunk}, chunks):
             self.identities |= identities
 
+    def correction(self, path: str) -> str | None:
+        """One that was made under another name is found only once the photo has been identified."""
+        identity = self.identities.get(path)
+        return self.corrections.find(path, identity and identity.digest)
+
+    def is_correction_of_photo(self, path: str, correction: str) -> bool:
+        try:
+            return self.corrections.is_of(path, lambda: self.source(path), self.identities[path].digest, correction)
+        except ImageError:
+            return False
+
     def plan(
         self,
         paths: Sequence[str],
@@ -116,7 +127,7 @@ class FolderRun:
         jobs = []
         for path in paths:
             stat, digest, error, out_of_reach = self.identities[path]
-            correction = self._corrections.find(path, digest)
+            correction = self.correction(path)
             job = Job(path, path, digest and (fingerprint([digest, correction]) if correction else key(path)))
             wanted = {"key": job.key, "correction": correction, **facts}
             job.facts = wanted | {"stem": self.stems[path], "stat": stat, "digest": digest}
@@ -140,21 +151,31 @@ class FolderRun:
         with self.to.processes.writing(self.folder, {"images": self.origin, **manifest}):
             if self._counts["kept"]:
                 log.info("Up to date already: %d of %d.", self._counts["kept"], len(self.photos))
-            for path, facts in self._notes:
-                self.folder.note(path, **facts)
+            self.note_plans()
             for path in self.missing if self.to.processes.leads else ():
                 self._leave(path)
             yield
 
+    def note_plans(self) -> None:
+        """Records what planning has learnt of the photos that need no job."""
+        notes, self._notes = self._notes, []
+        for path, facts in notes:
+            self.folder.note(path, **facts)
+
     def complete(
-        self, label: str, jobs: Sequence[Job], *stages: Stage, render: Render, total: int | None = None
+        self, label: str, jobs: Iterable[Job], *stages: Stage, render: Render, total: int | None = None
     ) -> None:
         """Runs the stages, and stores what `render` makes of each job. A job that fails keeps its earlier files."""
-        for job in run(jobs, *stages, each_job(functools.partial(self._store, render)), label=label, total=total):
+        collections.deque(self.completing(jobs, *stages, render=render, label=label, total=total), 0)
+
+    def completing(self, jobs: Iterable[Job], *stages: Stage, render: Render, **progress: Any) -> Iterator[Job]:
+        """The same, yielding each job once it is recorded."""
+        for job in run(jobs, *stages, each_job(functools.partial(self._store, render)), **progress):
             if job.error:
                 self.folder.note(job.name, error=str(job.error), out_of_reach=None)
             else:
                 self._counts[job.value] += 1
+            yield job
 
     def rows(self, paths: Iterable[str] | None = None) -> Iterator[Row]:
         """The lines of results.jsonl, once all processes have done their jobs and the journal is read again."""
@@ -216,9 +237,10 @@ class FolderRun:
     def _store(self, render: Render, job: Job) -> str:
         try:
             if correction := job.facts["correction"]:
-                self._corrections.claim(job.name, lambda: self.source(job.name), job.facts.get("digest"), correction)
+                self.corrections.claim(job.name, lambda: self.source(job.name), job.facts.get("digest"), correction)
             row, files = render(job)
-            is_new, source = "row" not in self.journal[job.name].facts, "user" if job.facts["correction"] else "model"
+            is_new = "row" not in self.journal[job.name].facts
+            source = "user" if job.facts["correction"] else row.pop("source", "model")
             row = {"path": job.name, self._field: self.image(job.name), **row, "source": source}
             self.folder.write(job.name, {k: v for k, v in job.facts.items() if v is not None} | {"row": row}, files)
         except CbncError:
@@ -249,7 +271,7 @@ class FolderRun:
 
     def _without_photo(self, path: str, facts: Row) -> list[Job]:
         """A job if there is a new correction. It has no key, so it is redone when the photo is back."""
-        known, correction = self.journal[path].facts, self._corrections.at(path)
+        known, correction = self.journal[path].facts, self.corrections.at(path)
         is_new = "row" in known and correction not in (None, known.get("correction"))
         return [Job(path, path, facts=known | facts | {"key": None, "correction": correction})] * is_new
 
@@ -264,7 +286,7 @@ class FolderRun:
         self.folder.note(path, **(dead_link := self._dead_link(path)))
         is_passed_over = len(self.photos) == 1 and (self.photos.root / path).exists()  # Only one photo was named.
         if self.to.prune and not (dead_link["error"] or is_passed_over):
-            record, correction = self.journal[path], self._corrections.at(path)
+            record, correction = self.journal[path], self.corrections.at(path)
             facts = {fact: record.facts.get(fact) for fact in ("stem", "digest", "look")} | {"correction": correction}
             self.folder.write(path, facts if correction else {}, {})
             self._counts["pruned"] += bool(record.files)

@@ -9,7 +9,7 @@ from PIL import Image
 from skimage import data
 
 from cbnc_jax import Cosegmenter, HostRefiner, load_config
-from cbnc_jax.coseg.pipeline import Group, Member
+from cbnc_jax.coseg.members import Group, Member
 from cbnc_jax.coseg.settings import untrained
 from cbnc_jax.errors import ImageError, UsageError
 from cbnc_jax.io.collection import sample_first

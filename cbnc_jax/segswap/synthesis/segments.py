@@ -10,9 +10,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
+from pycocotools.coco import COCO
 from scipy import ndimage
 
-from cbnc_jax.errors import CbncError, UsageError
+from cbnc_jax.errors import UsageError
 from cbnc_jax.features.extractor import Extractor, Patches
 from cbnc_jax.features.settings import DINO_S16, FeatureConfig
 from cbnc_jax.io.collection import Collection
@@ -56,10 +57,6 @@ def from_masks(photos: Collection, masks: Mapping[str, Path]) -> list[Annotated]
 
 def from_coco(root: Path, annotations: Path) -> list[Annotated]:
     """Crowds are no segments, though they count as present."""
-    try:
-        from pycocotools.coco import COCO
-    except ImportError as error:
-        raise CbncError(f"{annotations}: reading COCO annotations needs the `eval` extra") from error
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             coco = COCO(annotations)

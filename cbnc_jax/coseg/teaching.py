@@ -1,0 +1,106 @@
+"""From the marks on a group's photos to its class model: each is first made a whole mask of its own photo."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cbnc_jax.coseg.candidates import recurring_things
+from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.hints import SIDE, Plane, hints_of
+from cbnc_jax.coseg.learning import Lessons, first_guess, is_denied, learn
+from cbnc_jax.coseg.members import Group, Member, in_fit_batches
+from cbnc_jax.coseg.segment import Result
+from cbnc_jax.coseg.settings import RelevanceConfig
+from cbnc_jax.io.marks import Marks
+from cbnc_jax.refine.refiner import enlarge
+from cbnc_jax.runtime.programs import Devices
+
+_SAME_THING = 0.6  # The cosine between two candidates above which the second offers nothing new.
+
+Lesson = tuple[Member, tuple[Plane, Plane]]
+
+
+class Teacher(NamedTuple):
+    """`segment` gives the results of members that have been described, with no closer look."""
+
+    devices: Devices
+    config: RelevanceConfig
+    segment: Callable[[list[Member]], list[Result]]
+
+    def taught(self, prior: ClassModel, sample: Sequence[Member], members: Sequence[Member]) -> ClassModel:
+        """Marks that only mend a mask are read against what the others have said the object is."""
+        marked = [under(prior, member, marks) for member in members for marks in member.lessons]
+        defining, mending = (
+            [m for m in marked if m.marks and bool(m.marks.defining) == does] for does in (True, False)
+        )
+        group = [batch for (batch,) in in_fit_batches(self.devices, sample)]
+
+        def learnt(lessons: list[Lesson]) -> ClassModel:
+            if not lessons:
+                return prior
+            batches = in_fit_batches(self.devices, *zip(*lessons, strict=True))
+            return jax.device_get(learn(prior, group, [Lessons(photos, *planes) for photos, planes in batches]))
+
+        with self.devices.default():
+            if mending and not defining and self._is_denied(prior, mending):
+                prior = next((m for m in self.other_things(prior, sample) if not self._is_denied(m, mending)), prior)
+            model = learnt(lessons := self._lessons(defining))
+            return learnt(lessons + self._lessons([under(model, m, m.marks) for m in mending])) if mending else model
+
+    def guessed(self, members: Sequence[Member]) -> list[Result]:
+        """The result of each photo by its own marks, with its group's model as no more than a start."""
+        guesses = []
+        for member in members:
+            model = member.group.model
+            assert model and member.marks
+            if member.marks.defining:
+                ((photos, hints),) = in_fit_batches(self.devices, [member], [member.hints])
+                model = _towards(model, np.asarray(first_guess(model, photos, hints))[0])
+            guesses.append(under(model, member, member.marks))
+        return self.segment(guesses)
+
+    def other_things(self, model: ClassModel, sample: Sequence[Member]) -> Iterator[ClassModel]:
+        """A model like this one for each thing that recurs in the photos, the most object-like first."""
+        things: list[np.ndarray] = []
+        for thing in np.asarray(recurring_things([b for (b,) in in_fit_batches(self.devices, sample)], self.config)):
+            if all(thing @ other < _SAME_THING for other in things):
+                things.append(thing)
+                yield _towards(model, thing)
+
+    def _lessons(self, members: Sequence[Member]) -> list[Lesson]:
+        lessons: list[Lesson] = []
+        results = iter(self.guessed([member for member in members if member.marks and not member.marks.is_whole]))
+        for member in members:
+            marks = member.marks
+            assert marks and member.hints
+            if marks.is_whole:
+                # An empty mask may as well mean that the photo is not wanted.
+                lessons += [(member, (member.hints.kept, member.hints.dropped))] * bool(member.hints.kept.any())
+            elif (result := next(results)).status != "failed":
+                found = enlarge((result.refined > 0.5).astype(np.float32), (SIDE, SIDE)) / np.float32(255)
+                # What is found outside the boxes may be more of the object, or not.
+                inside = [box.drawn(marks.shape, found.shape) > 0 for box in marks.boxes]
+                is_meant = np.any(inside, 0) if marks.boxes and marks.boxes == marks.defining else True
+                lessons.append((member, (found * is_meant, 1 - found)))
+        return lessons
+
+    def _is_denied(self, model: ClassModel, members: Sequence[Member]) -> bool:
+        batches = in_fit_batches(self.devices, members, [member.hints for member in members])
+        return any(is_denied(model, *batch) for batch in batches)
+
+
+def under(model: ClassModel, member: Member, marks: Marks | None) -> Member:
+    """The same photo with another model, and other marks."""
+    other = copy.copy(member)
+    other.group, other.marks, other.hints = Group(model), marks, hints_of(marks)
+    return other
+
+
+def _towards(model: ClassModel, direction: Any) -> ClassModel:
+    """It expects no agreement, so the thing is present in every photo."""
+    zero, one = 0 * model.agreement, 1 + 0 * model.agreement
+    return dataclasses.replace(model, direction=direction, prototype=direction, agreement=zero, examples=one)
