@@ -24,7 +24,6 @@ _CENTRING = 0.5  # The share of the group's mean that is taken off. With none, a
 _OBJECTNESS = 0.8  # The weight of its log odds, against the saliency in standard deviations.
 _FRAMING = 4.0  # People aim at what they mean: the middle of a side counts one deviation less than the centre.
 _RIDGE = 2e-3
-_REWEIGHTINGS = 3  # Where most photos are outliers, one leaves the prototype a mixture.
 _COPY = 0.95  # The cosine between two photos' mean features at which they count half as one photo.
 
 Weights = Float[Array, "n"]
@@ -124,10 +123,11 @@ def _conclude(
 ) -> tuple[Array, Array, Array]:
     found, copies = jnp.concatenate(objects), _copies(means)
     shares = _share_of_vote(copies)
-    summed = exact_matmul(shares, found)
-    for _ in range(_REWEIGHTINGS):
-        weights = shares * _inlier(exact_matmul(found, unit(summed)))
-        summed = exact_matmul(weights, found)
+
+    def inliers(weights: Weights) -> Weights:
+        return shares * _inlier(exact_matmul(found, unit(exact_matmul(weights, found))))
+
+    summed = exact_matmul(weights := inliers(shares), found)
     # A photo agrees with itself and its copies, so only other pairs say what to expect of a new one.
     pairs = jnp.outer(weights, weights) * (1 - copies)
     has_pairs = pairs.sum() > 1e-3 * jnp.square(weights.sum())
@@ -135,7 +135,9 @@ def _conclude(
     expected = jnp.where(has_pairs, between * weights.sum() / (exact_matmul(summed, unit(summed)) + TINY), 1)
     # Nothing recurs in one photo: its candidate is only the most telling part of its salient object.
     direction = unit(contrast) + prototype_weight * has_pairs * chosen
-    return unit(direction), unit(summed), jnp.clip(expected, 0, MAX_AGREEMENT)
+    # Where most photos are outliers, one round leaves a mixture. More would make unrelated photos seem to agree.
+    prototype = unit(exact_matmul(inliers(inliers(weights)), found))
+    return unit(direction), prototype, jnp.clip(expected, 0, MAX_AGREEMENT)
 
 
 @jax.jit

@@ -65,22 +65,17 @@ def learn(model: ClassModel, group: Sequence[FeatureBatch], lessons: Sequence[Le
 
 
 @jax.jit
-def first_guess(model: ClassModel, photos: FeatureBatch, hints: Hints) -> Float[Array, "n d"]:
-    """For each photo, a direction towards what its clicks and boxes point at.
-
-    A click names a part as much as its whole. Where the model has found something there, its extent is believed.
-    """
+def first_guess(model: ClassModel, photos: FeatureBatch, hints: Hints, trust: float) -> Float[Array, "n d"]:
+    """For each photo, a direction towards what its clicks and boxes point at. `trust` in the model runs from 0 to 1."""
 
     def one_photo(patches: Patches, prior: Float[Array, "h w"], hints: Hints) -> Float[Array, "d"]:
-        directions, (covers, is_click) = embed(jnp.asarray(patches.features), model.mean), prompt_covers(hints, patches)
+        directions, (covers, _) = embed(jnp.asarray(patches.features), model.mean), prompt_covers(hints, patches)
         is_kept, kept = hints.signs > 0, on_patches(hints.kept, patches)
         marked = jnp.maximum(kept, jnp.max(covers * is_kept[:, None, None], 0))
         around = pool(directions, 1.001 - marked)
         towards = unit(pool(directions, covers * jax.nn.sigmoid(prior / 2)[None]) - around[None])
         direction = exact_matmul(jnp.where(is_kept, 1, hints.signs / 2), towards)
         direction += kept.max() * unit(pool(directions, kept) - around)
-        found = step(pool(_relevance(directions, model.direction)[..., None], covers)[:, 0], _OUTLINE)
-        trust = jnp.sum(found * is_kept * is_click) / jnp.maximum(is_kept.sum(), 1)
         return unit(unit(direction) + _FORMER_AT_A_CLICK * trust * model.direction)
 
     return jax.vmap(one_photo)(Patches(photos.features, grid=photos.grid), object_prior(photos), hints)

@@ -15,7 +15,7 @@ from cbnc_jax.coseg.learning import Lessons, first_guess, is_denied, learn
 from cbnc_jax.coseg.members import Group, Member, in_fit_batches
 from cbnc_jax.coseg.segment import Result
 from cbnc_jax.coseg.settings import RelevanceConfig
-from cbnc_jax.io.marks import Marks
+from cbnc_jax.io.marks import Box, Marks, Point
 from cbnc_jax.refine.refiner import enlarge
 from cbnc_jax.runtime.programs import Devices
 
@@ -51,6 +51,13 @@ class Teacher(NamedTuple):
             model = learnt(lessons := self._lessons(defining))
             return learnt(lessons + self._lessons([under(model, m, m.marks) for m in mending])) if mending else model
 
+    def warm_up(self, model: ClassModel, member: Member) -> None:
+        """Compiles all that a mark needs, so that the first is answered as soon as any."""
+        shape, example = member.photo.shape, copy.copy(member)
+        for mark in (Box((0, 0, *shape[::-1])), Point((0, 0), adds=True)):
+            example.lessons = [Marks(shape, (mark,))]
+            self.taught(model, [member], [example])
+
     def guessed(self, members: Sequence[Member]) -> list[Result]:
         """The result of each photo by its own marks, with its group's model as no more than a start."""
         guesses = []
@@ -59,7 +66,7 @@ class Teacher(NamedTuple):
             assert model and member.marks
             if member.marks.defining:
                 ((photos, hints),) = in_fit_batches(self.devices, [member], [member.hints])
-                model = _towards(model, np.asarray(first_guess(model, photos, hints))[0])
+                model = _towards(model, np.asarray(first_guess(model, photos, hints, self._trust(model, member)))[0])
             guesses.append(under(model, member, member.marks))
         return self.segment(guesses)
 
@@ -70,6 +77,17 @@ class Teacher(NamedTuple):
             if all(thing @ other < _SAME_THING for other in things):
                 things.append(thing)
                 yield _towards(model, thing)
+
+    def _trust(self, model: ClassModel, member: Member) -> float:
+        """A click names a part as much as its whole. So a mask that already meets the clicks is believed."""
+        marks = member.marks
+        if not (marks and any(isinstance(mark, Point) for mark in marks.defining)):
+            return 0.0
+        found = self.segment([under(model, member, None)])[0].refined > 0.5
+        clicks = [
+            (mark.keep, found[mark.pixel(marks.shape, found.shape)]) for mark in marks.marks if isinstance(mark, Point)
+        ]
+        return 0.0 if (False, True) in clicks else clicks.count((True, True)) / len(marks.defining)
 
     def _lessons(self, members: Sequence[Member]) -> list[Lesson]:
         lessons: list[Lesson] = []

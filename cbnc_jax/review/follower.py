@@ -158,7 +158,11 @@ class Follower:
             for _ in run(segmenting.members(name, group, []), *self._pipeline.fitting()):
                 pass
             self._groups[name] = basis.key, group
-        self.ready = name if name == self._open else self.ready
+        if name == self._open:
+            if self.ready is None and (model := self.model(name)):
+                for member in self.described(segmenting.sample(name)[:1]).values():
+                    self._pipeline.teacher.warm_up(model, member)
+            self.ready = name
         return self._groups[name][1]
 
     def _summarise(self, actions: int) -> None:

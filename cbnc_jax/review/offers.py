@@ -13,13 +13,12 @@ from cbnc_jax.coseg.members import Member, in_fit_batches
 from cbnc_jax.coseg.relevance import embed
 from cbnc_jax.coseg.segment import Result
 from cbnc_jax.coseg.teaching import Teacher, under
-from cbnc_jax.evaluation.metrics import iou
 from cbnc_jax.io.pixels import at_most, encode
 from cbnc_jax.linalg import exact_matmul
 from cbnc_jax.report.pictures import overlay
 
 _OFFERS, _TRIED, _PHOTOS = 5, 8, 3
-_SAME_MASK = 0.7
+_MOST = 0.7
 _SIDE = 200
 
 
@@ -29,18 +28,14 @@ class Offer(NamedTuple):
 
 
 def offers_of(teacher: Teacher, model: ClassModel, members: Mapping[str, Member]) -> list[Offer]:
-    """None is what the model finds already."""
+    """None holds what the model finds already, though one may be a part of that."""
     offers, sample = list[Offer](), [*members.values()]
     batches = in_fit_batches(teacher.devices, sample)
     for thing in itertools.islice(teacher.other_things(model, sample), _TRIED) if sample else ():
         peaks = np.concatenate([np.asarray(_peaks(thing, batch.features))[batch.valid] for (batch,) in batches])
         best = [[*members][index] for index in np.argsort(-peaks)[:_PHOTOS]]
         found, first = teacher.segment([under(m, members[best[0]], None) for m in (model, thing)])
-        if (
-            first.status == "ok"
-            and first.mask.any()
-            and (found.status != "ok" or iou(first.mask, found.mask) < _SAME_MASK)
-        ):
+        if first.status == "ok" and first.mask.any() and not _holds(first, found):
             others = teacher.segment([under(thing, members[path], None) for path in best[1:]])
             results = {path: r for path, r in zip(best, [first, *others], strict=True) if r.status == "ok"}
             picture = overlay(at_most(members[best[0]].photo.pixels, _SIDE), first.refined, dimming=2)
@@ -48,6 +43,10 @@ def offers_of(teacher: Teacher, model: ClassModel, members: Mapping[str, Member]
         if len(offers) == _OFFERS:
             break
     return offers
+
+
+def _holds(result: Result, other: Result) -> bool:
+    return other.status == "ok" and bool((result.mask & other.mask).sum() > _MOST * other.mask.sum())
 
 
 @jax.jit
