@@ -11,6 +11,7 @@ IMAGENET_S16 = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 DINO_S8 = "timm/vit_small_patch8_224.dino"
 DINO_S16 = "timm/vit_small_patch16_224.dino"
 DINOV2_SMALL = "facebook/dinov2-with-registers-small"
+SAM_TINY = "facebook/sam2.1-hiera-tiny"
 RESNET_18 = "timm/resnet18.tv_in1k"
 
 

@@ -25,6 +25,10 @@ PINNED = {
         "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
         "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
     ),
+    "facebook/sam2.1-hiera-tiny": (
+        "de431c4043854a71d8101e17995dfe596bf101a5",
+        "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",
+    ),
     "timm/resnet18.tv_in1k": (
         "bbd144b3e5565108aad885f145491d11bc6ce807",
         "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
