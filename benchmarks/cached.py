@@ -13,7 +13,6 @@ from cbnc_jax import Cosegmenter, Result, load_config
 from cbnc_jax.coseg.segment import PhotoFeatures
 from cbnc_jax.evaluation.folders import IMAGE_FOLDERS, TRUTH_FOLDERS
 from cbnc_jax.evaluation.metrics import iou
-from cbnc_jax.features.extractor import Extractor
 from cbnc_jax.io.collection import collect, subfolder
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.store.cache import Cache
@@ -96,10 +95,4 @@ def _features(image: Path, cosegmenter: Cosegmenter, folder: Path) -> PhotoFeatu
     if (arrays := cache.get(key)) is None:
         leaves = jax.tree.leaves(cosegmenter.describe([image]))
         cache.put(key, arrays := {str(number): leaf for number, leaf in enumerate(leaves)})
-    return jax.tree.unflatten(_structure(extractor), [arrays[str(number)] for number in range(len(arrays))])
-
-
-@functools.lru_cache(maxsize=1)
-def _structure(extractor: Extractor) -> Any:
-    blank = extractor.program.blank_output(extractor.prepare(np.zeros((1, 1, 3), np.uint8)))
-    return jax.tree.structure(PhotoFeatures(*blank))
+    return cosegmenter.pipeline.features_from([arrays[str(number)] for number in range(len(arrays))])

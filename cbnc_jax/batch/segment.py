@@ -2,13 +2,14 @@
 
 import dataclasses
 import datetime
+import functools
 import importlib.metadata
 import itertools
 import math
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,13 +17,15 @@ import numpy as np
 from cbnc_jax import __version__
 from cbnc_jax.batch.fit import announce, match_models
 from cbnc_jax.batch.guidance import Guidance, stated
+from cbnc_jax.batch.sorting import UNGROUPED, Sorting
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.members import Group, Member
 from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Pipeline
 from cbnc_jax.coseg.segment import Result, Status
 from cbnc_jax.errors import ImageError, UsageError, log, some_of
-from cbnc_jax.exports import TRAINING_EXPORTS
-from cbnc_jax.exports.datasets import DATASET_FILES, class_of, export_dataset
+from cbnc_jax.exports import NEED_INSTANCES, TRAINING_EXPORTS, CutoutConfig, yolo
+from cbnc_jax.exports.cutouts import Origin
+from cbnc_jax.exports.datasets import DATASET_FILES, class_of, entries_of, export_dataset
 from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io import tfds
 from cbnc_jax.io.collection import Collection, sample_of
@@ -49,10 +52,16 @@ class SegmentOptions:
     group_depth: int | None = None
     sample: int | None = None
     examples: Path | None = None
+    cutouts: CutoutConfig = CutoutConfig()
+    groups: Literal["folders", "auto"] = "folders"
 
     def __post_init__(self) -> None:
         if self.sample is not None and self.sample < 1:
             raise UsageError(f"--sample {self.sample}: must be 1 or more")
+        others = {"--class-model": self.class_model, "--group-depth": self.group_depth, "--sample": self.sample}
+        for flag, value in others.items():
+            if self.groups == "auto" and value is not None:
+                raise UsageError(f"{flag}: is for groups that are folders; give `{flag} null`, or --groups folders")
 
 
 def segment_folder(
@@ -60,19 +69,17 @@ def segment_folder(
 ) -> list[Row]:
     """Brings the folder up to date, and returns its rows. `images` is a folder, a photo, `tfds:NAME`, or groups."""
     segmenting = Segmenting(images, to, pipeline, options or SegmentOptions())
-    run, photos, leads = segmenting.run, segmenting.photos, to.processes.leads
-    share = to.processes.share(photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
-    corrected, fresh = split_settled(segmenting.plan(share))
-    corrected += run.plan_missing(exports=segmenting.exports)
-    if leads:
-        announce(pipeline, photos, fitting=not (segmenting.models or segmenting.options.examples))
-        if served := [
-            f"{segmenting.served_by.get(g, photos.label(g))} for {photos.label(g)}" for g in segmenting.models
-        ]:
-            log.info("Class models: %s", some_of(served))
+    run, leads = segmenting.run, to.processes.leads
     with run.writing(segmenting.manifest()):
         if leads:
-            photos.fetch()
+            segmenting.photos.fetch()
+        segmenting.sort()
+        share = to.processes.share(segmenting.photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
+        corrected, fresh = split_settled(segmenting.plan(share))
+        corrected += run.plan_missing(**segmenting.wanted)
+        if leads:
+            segmenting.announce()
+        run.say_plans()
         to.processes.wait_for_all()
         if segmenting.options.sample:
             pipeline.warm_up()
@@ -83,6 +90,8 @@ def segment_folder(
         rows = segmenting.rows()
         if leads:
             segmenting.write_summaries(rows)
+            if segmenting.sorting:
+                segmenting.sorting.clear()
             run.conclude(rows, to.out / FIRST_PAGE)
             if segmenting.options.sample:
                 log.info(segmenting.estimate(time.perf_counter() - start))
@@ -122,7 +131,10 @@ class Segmenting:
             raise UsageError(f"{to.out}: holds a full run, which --sample would replace; choose another --out")
         self.exports = sorted(options.exports.union(earlier.get("exports", ())))
         self.run.require_apart(self.exports)
-        datasets = (file for kind, file in DATASET_FILES.items() if kind in self.exports)
+        # What a result's exports depend on. The usual cut-outs add nothing, so that older results stay up to date.
+        is_usual = options.cutouts == CutoutConfig() or "cutouts" not in self.exports
+        self.wanted: Row = {"exports": self.exports, "cutouts": None if is_usual else vars(options.cutouts)}
+        datasets = (file for kind, file in (DATASET_FILES | {"yolo": yolo.DATA}).items() if kind in self.exports)
         self.run.folder.require_replaceable(SUMMARIES, FIRST_PAGE, *datasets)
         matched = match_models(options.class_model, self.photos, pipeline) if options.class_model else {}
         self.models = {group: model for group, (_, model) in matched.items()}
@@ -130,19 +142,35 @@ class Segmenting:
         self.served_by = {group: name for group, (name, _) in matched.items() if name != self.photos.label(group)}
         # Numbers are only ever added, so that the label images of earlier runs stay true.
         self.classes: dict[str, int] = dict(earlier.get("classes", {}))
-        for group in self.photos.groups:
-            self.classes.setdefault(self.served_by.get(group, group), len(self.classes) + 1)
+        self.sorting = Sorting(self.run, pipeline) if options.groups == "auto" else None
+        self._take_groups()
         self.guidance, self.bases = Guidance(self.run, options.examples), dict[str, Basis]()
         # A trial is timed, so it reuses nothing.
         self._method = [REVISION, pipeline.identity(), not options.sample or time.time_ns()]
 
+    def sort(self) -> None:
+        """With `--groups auto`, the leader finds the groups of the new photos, and all take them."""
+        if self.sorting:
+            if self.run.to.processes.leads:
+                self.sorting.sort()
+            self.run.gather()
+            self._take_groups()
+
+    def announce(self) -> None:
+        announce(self.pipeline, self.photos, fitting=not (self.models or self.options.examples or self.sorting))
+        label = self.photos.label
+        if served := [f"{self.served_by.get(group, label(group))} for {label(group)}" for group in self.models]:
+            log.info("Class models: %s", some_of(served))
+
     def manifest(self) -> dict[str, Any]:
         return {
+            "groups": self.options.groups,
             "group_depth": self.options.group_depth,
             "sample": self.options.sample,
             "class_model": self.options.class_model and str(self.options.class_model.resolve()),
             **({"examples": str(self.options.examples.resolve())} if self.options.examples else {}),
             "exports": self.exports,
+            "cutouts": vars(self.options.cutouts),
             "settings": dataclasses.asdict(self.pipeline.config),
             "weights": self.pipeline.extractor.weight_digests,
             "versions": {"cbnc-jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
@@ -170,7 +198,9 @@ class Segmenting:
     def group(self, name: str) -> Group:
         (sample, teachers, _), given = self.basis(name), self.models.get(name)
         further, label = len({*teachers} - {*sample}), self.photos.label(name)
-        return Group(None if teachers else given, len(sample), label, further, given, has_marks=bool(teachers))
+        return Group(
+            None if teachers else given, len(sample), label, further, given, bool(teachers), self._is_left_over(name)
+        )
 
     def members(self, name: str, group: Group, jobs: Sequence[Job]) -> list[Job]:
         """A group's jobs, after the photos that its model is made from, unless it has one."""
@@ -178,6 +208,7 @@ class Segmenting:
         for path in dict.fromkeys([*([] if group.model else sample + teachers), *todo]):
             lessons = self.guidance.lessons(name, path) if path in teachers and not group.model else ()
             member = Member(group, str(self.photos.root / path), None, path in todo, self.guidance.marks(path), lessons)
+            member.recall = functools.partial(self.sorting.features, path) if self.sorting else None
             members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
         return members
 
@@ -205,6 +236,8 @@ class Segmenting:
         small = cv2.resize(mask.view(np.uint8), (256, 256), interpolation=cv2.INTER_NEAREST_EXACT).astype(np.float32)
         status: Status = "ok" if mask.any() else "absent"
         result = Result(status, shape, float(mask.any()), relevance=small, refined=small, certainty=float(mask.any()))
+        if photo and mask.any() and NEED_INSTANCES.intersection(self.exports):
+            result = self.pipeline.with_objects(result, photo, mask)
         row, files = self._outputs(job, result, photo, mask * np.uint8(255))
         if judged and known.get("row", {}).get("status") == status:
             row |= {score: known["row"][score] for score in ("presence", "certainty")}
@@ -220,12 +253,15 @@ class Segmenting:
         ]
 
     def write_summaries(self, rows: Sequence[Row]) -> None:
-        photos, out, groups = self.photos, self.run.to.out, {*map(class_of, rows)}
+        photos, groups = self.photos, {*map(class_of, rows)}
         categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
         pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
         exported = [row for row in rows if row.get("review") != "rejected"]
-        numbered = [row | {"id": self.run.journal[row["path"]].facts.get("image_id")} for row in exported]
-        datasets = export_dataset(self.exports, out, numbered, categories)
+        entries = entries_of(self.run, exported, categories) if TRAINING_EXPORTS.intersection(self.exports) else []
+        datasets = export_dataset(self.exports, entries, categories)
+        if "yolo" in self.exports:
+            names = {number: photos.label(name) for name, number in self.classes.items()}
+            datasets[yolo.DATA] = yolo.export_yolo(self.run, entries, names)
         self.run.folder.write(SUMMARIES, {}, {RESULTS: json_lines(rows), **datasets, **pages})
         if training := sorted(TRAINING_EXPORTS.intersection(self.exports)):
             others = [row["status"] for row in exported if not row.get("box")]
@@ -253,6 +289,16 @@ class Segmenting:
     def sample(self, group: str) -> list[str]:
         return sample_of(self.photos.groups[group], self.pipeline.config.relevance.sample)
 
+    def _take_groups(self) -> None:
+        if self.sorting:
+            self.photos = self.run.photos = self.sorting.grouped()
+        for group in self.photos.groups:
+            if not self._is_left_over(group):
+                self.classes.setdefault(self.served_by.get(group, group), len(self.classes) + 1)
+
+    def _is_left_over(self, group: str) -> bool:
+        return bool(self.sorting) and group == UNGROUPED
+
     def _plan_group(self, name: str, paths: list[str]) -> list[Job]:
         known, group_key = self.run.identities, self.basis(name).key
 
@@ -267,7 +313,7 @@ class Segmenting:
         facts = {"group": name, "category": self.served_by.get(name)}
         judged = [path for path in paths if self.guidance.verdict(path)]
         free = [path for path in paths if not self.guidance.verdict(path)]
-        jobs = self.run.plan(free, key, is_mended, exports=self.exports, **facts)
+        jobs = self.run.plan(free, key, is_mended, **self.wanted, **facts)
         return jobs + [job for path in judged for job in self._plan_judged(path, facts)]
 
     def _plan_judged(self, path: str, facts: Row) -> list[Job]:
@@ -275,10 +321,8 @@ class Segmenting:
         review, record, digest = self.guidance.reviews[path], self.run.journal[path], self.run.identities[path].digest
         own_key = fingerprint([digest, review.mask and review.mask.region])
         holds_it = record.facts.get("digest") == digest and record.files.get(self.run.image(path)) == review.mask_digest
-        exports = self.exports if review.verdict == "approved" else []
-        jobs = self.run.plan(
-            [path], lambda _: (holds_it and record.facts.get("key")) or own_key, exports=exports, **facts
-        )
+        wanted = self.wanted if review.verdict == "approved" else {"exports": []}
+        jobs = self.run.plan([path], lambda _: (holds_it and record.facts.get("key")) or own_key, **wanted, **facts)
         for job in jobs:
             job.facts |= {"judged": True} | ({} if job.facts["correction"] else {"key": own_key})
         return jobs
@@ -303,13 +347,18 @@ class Segmenting:
         if photo:
             job.facts["look"] = look_of(photo.pixels)
         exports = [] if self.guidance.verdict(job.name) == "rejected" else self.exports
-        stored, is_changed = photo, photo and (photo.pixels.shape[:2] != photo.shape or "icc_profile" in photo.tags)
-        if is_changed and NEED_THE_PHOTO.intersection(exports):
+        stored, marks = None, self.guidance.marks(job.name)
+        if photo and NEED_THE_PHOTO.intersection(exports):
             stored = read_photo(self.photos.root / job.name, srgb=False)
+        is_given = bool(job.facts["correction"] or (marks and marks.is_whole))
+        origin: Origin = "user" if is_given else "marks" if marks else "model"
+        label, cutouts = self.classes.get(category or job.facts["group"], 0), self.options.cutouts
         return row, {
             self.run.image(job.name): None if job.facts["correction"] else encode(mask),
             THUMBNAIL.format(stem): photo and thumbnail(photo.pixels, result.relevance, result.refined),
-            **export_images(exports, stem, mask, soft, stored, self.classes[category or job.facts["group"]]),
+            **export_images(
+                exports, stem, mask, soft, lambda: result.instances_in(mask > 0), stored, label, cutouts, origin
+            ),
         }
 
 

@@ -6,17 +6,19 @@ import os
 import sys
 import threading
 import webbrowser
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from jsonargparse import Namespace
 
 from cbnc_jax.cli.options import add_device_option, add_group_options, add_out_options, recall
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig, Preset, completed
 from cbnc_jax.errors import UsageError, log
-from cbnc_jax.exports import Export
+from cbnc_jax.exports import CutoutConfig, Export
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, joined
+from cbnc_jax.settings import flat_settings
 from cbnc_jax.store.manifest import Kind
 
 
@@ -26,19 +28,26 @@ def segment(arguments: list[str]) -> int:
     add, kinds = parser.add_argument, get_args(Export)
     add_group_options(parser)
     add_out_options(parser, "masks/, results.jsonl and report.html")
+    sorts = "`auto` sorts all photos by the kind of object, whatever their folders."
+    add("--groups", type=Literal["folders", "auto"], default="folders", metavar="HOW", help=sorts)
     add("--export", nargs="+", action="extend", choices=kinds, metavar="KIND", help=f"Any of: {', '.join(kinds)}.")
     add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, or `null`.")
     _add_examples_option(parser)
     add("--sample", type=int | None, metavar="N", help="Try N photos a group; estimate time and disk.")
+    add("--cutouts", type=CutoutConfig, default=CutoutConfig())
     add("--cluster", type=DistributedConfig, default=DistributedConfig())
-    config, given = parser.read(arguments, _starting_point, ("group_depth", "class_model", "examples"))
+    remembered = ("groups", "group_depth", "class_model", "examples", *flat_settings(CutoutConfig(), "cutouts."))
+    config, given = parser.read(arguments, _starting_point, remembered)
 
     from cbnc_jax.batch.segment import SegmentOptions, segment_folder
     from cbnc_jax.coseg.pipeline import Pipeline
     from cbnc_jax.runtime.folder_run import Destination, any_failed
 
     class_model, examples = (name and Path(name) for name in (given.class_model, given.examples))
-    options = SegmentOptions(frozenset(given.export or ()), class_model, given.group_depth, given.sample, examples)
+    exports = frozenset(given.export or ())
+    options = SegmentOptions(
+        exports, class_model, given.group_depth, given.sample, examples, given.cutouts, given.groups
+    )
     with joined(given.cluster) as processes:
         to = Destination(Path(given.out), given.prune, processes)
         rows = segment_folder(given.images, to, Pipeline(config, given.device), options)
@@ -99,7 +108,16 @@ def review(arguments: list[str]) -> int:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
     class_model, examples = (stored.get(name) and Path(stored[name]) for name in ("class_model", "examples"))
-    options = SegmentOptions(frozenset(), class_model, stored["group_depth"], stored["sample"], examples)
+    cutouts = CutoutConfig(**stored.get("cutouts", {}))
+    options = SegmentOptions(
+        frozenset(),
+        class_model,
+        stored["group_depth"],
+        stored["sample"],
+        examples,
+        cutouts,
+        stored.get("groups", "folders"),
+    )
     pipeline = Pipeline(config, given.device)
     serve(Segmenting(stored["images"], Destination(Path(given.out)), pipeline, options), given.port, announce)
     return 0
@@ -146,7 +164,7 @@ def demo(arguments: list[str]) -> int:
 
 
 def evaluate(arguments: list[str]) -> int:
-    """Scores binary or grey masks by class and overall: J, P, MAE, maximum F, S-measure and Boundary IoU."""
+    """Scores binary or grey masks by class and overall: J, P, MAE, maximum F, S-measure, Boundary IoU and PQ."""
     parser = Parser("cbnc evaluate", evaluate.__doc__, "out dataset/gt")
     parser.add_argument("masks", metavar="MASKS", help="An output folder, or any folder of <class>/<stem>.png.")
     parser.add_argument("truth", metavar="TRUTH", help="The true masks, or the dataset folder that holds them.")
@@ -154,16 +172,24 @@ def evaluate(arguments: list[str]) -> int:
     parser.add_argument("--subset", action="store_true", help="Leave out the true masks that have no prediction.")
     _, given = parser.read(arguments)
 
-    from cbnc_jax.evaluation.folders import score_folders
-    from cbnc_jax.evaluation.metrics import summarise
+    from cbnc_jax.evaluation.folders import score_folders, score_instances
+    from cbnc_jax.evaluation.metrics import panoptic_quality, summarise
     from cbnc_jax.report.tables import text_table
 
     images = score_folders(Path(given.masks), Path(given.truth), given.subset)
-    classes = {name: summarise({name: scores}) for name, scores in images.items()}
-    overall = summarise(images)
+    matched = score_instances(Path(given.masks), Path(given.truth), given.subset)
+
+    def scores(names: Collection[str]) -> tuple[dict[str, float], list[str]]:
+        """By name, and as the cells of a table."""
+        summary = summarise({name: images[name] for name in names})
+        instances = [image for name in names for image in matched.get(name, ())]
+        quality = {"PQ": panoptic_quality(instances)} if instances else {}
+        return summary._asdict() | quality, [*summary.cells(), *(f"{value:.1f}" for value in quality.values())]
+
+    classes, overall = {name: scores([name]) for name in images}, scores(images)
     if given.json:
-        print(json.dumps({"overall": overall._asdict(), "classes": {n: s._asdict() for n, s in classes.items()}}))
+        print(json.dumps({"overall": overall[0], "classes": {name: named for name, (named, _) in classes.items()}}))
     else:
-        rows = [[name, *scores.cells()] for name, scores in [*classes.items(), ("overall", overall)]]
-        print(text_table(["class", *overall._fields], rows))
+        rows = [[name, *cells] for name, (_, cells) in [*classes.items(), ("overall", overall)]]
+        print(text_table(["class", *overall[0]], rows))
     return 0

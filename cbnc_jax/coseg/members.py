@@ -1,7 +1,7 @@
 """Groups and their photos, as they pass through the pipeline."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Group:
     """Without a `model`, one is fitted to the first `sample` members. `unread` names those of them that failed.
 
     The members with `lessons` are among those, or are the `further` ones that follow. The `prior` is the model
-    before it learns from them.
+    before it learns from them. Photos that are `left_over` from sorting share nothing, and are absent unless marked.
     """
 
     model: ClassModel | None = None
@@ -34,6 +34,7 @@ class Group:
     further: int = 0
     prior: ClassModel | None = None
     has_marks: bool = False
+    left_over: bool = False
     unread: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -41,7 +42,7 @@ class Group:
 class Member:
     """A photo on its way: the value of its job at every stage. One that is not `wanted` only helps to fit the model.
 
-    Its own mask obeys its `marks`, and its group's model learns from its `lessons`.
+    Its own mask obeys its `marks`, and its group's model learns from its `lessons`. `recall` may know its features.
     """
 
     group: Group
@@ -51,6 +52,7 @@ class Member:
     marks: Marks | None = None
     lessons: Sequence[Marks] = ()
     hints: Hints | None = None
+    recall: Callable[[], PhotoFeatures | None] | None = None
     inputs: Inputs = dataclasses.field(init=False)
     photo: Photo = dataclasses.field(init=False)
     square: Pixels = dataclasses.field(init=False)

@@ -1,4 +1,4 @@
-"""Co-segmentation as stages of the runner: read, describe, fit, segment, finish, and look closer.
+"""Co-segmentation as stages of the runner: read, describe, fit, segment, finish, look closer, and draw.
 
 Batches run on across the ends of groups, so small groups fill them too. Only a group's sample waits for its model.
 Features stay on the device from the backbone to the refiner.
@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Generator, Iterable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import jax
@@ -20,9 +20,10 @@ from cbnc_jax.coseg import close_up
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.fitting import TOLERANCE, fit_batches
 from cbnc_jax.coseg.hints import hints_of
+from cbnc_jax.coseg.kinds import is_mixed
 from cbnc_jax.coseg.members import Group, Member, in_fit_batches
 from cbnc_jax.coseg.relevance import sharing
-from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, segment_photo
+from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, looks_of, segment_photo
 from cbnc_jax.coseg.settings import CosegConfig, shortened
 from cbnc_jax.coseg.teaching import Teacher
 from cbnc_jax.errors import ImageError, UsageError, log
@@ -30,7 +31,8 @@ from cbnc_jax.features.extractor import Backbone, Extractor
 from cbnc_jax.features.memory import release_freed_memory
 from cbnc_jax.io.images import Photo, read_photo
 from cbnc_jax.io.marks import Marks, Region, Stroke
-from cbnc_jax.io.pixels import Pixels, resize
+from cbnc_jax.io.pixels import Mask, Pixels, resize
+from cbnc_jax.models import folding
 from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.patch_heads import load_patch_heads
 from cbnc_jax.refine.crf import crf_refine
@@ -38,8 +40,11 @@ from cbnc_jax.refine.grabcut import grabcut_refiner
 from cbnc_jax.refine.network import load_outline_network
 from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsample
 from cbnc_jax.refine.tidy import tidied
-from cbnc_jax.runtime.programs import Program, local_devices
+from cbnc_jax.runtime.programs import Program, fetched, local_devices
 from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
+
+if TYPE_CHECKING:
+    from cbnc_jax.coseg.drawing import Drawer
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
 WORKING_PIXELS = 750_000
@@ -51,6 +56,10 @@ _BATCHES_A_TRIM = 32
 _NOTHING_SHARED = (
     "These photos seem to share no object, so their presence is low. "
     "Give each kind of object a group of its own, or keep every mask with --relevance.absent_below 0."
+)
+_SEVERAL_KINDS = (
+    "These photos seem to show several kinds of object, and one group has one kind. "
+    "Give each a group of its own, or have them sorted with --groups auto."
 )
 
 
@@ -94,6 +103,14 @@ class Pipeline:
             features, self.config.precision, self.devices, self._backbone, self.config.keep_aspect, self._heads
         )
 
+    @functools.cached_property
+    def drawer(self) -> "Drawer | None":
+        if self.config.sam is None:
+            return None
+        from cbnc_jax.coseg.drawing import Drawer
+
+        return Drawer(self.config.sam, self.config.sam_size, self.config.precision, self.devices)
+
     @property
     def backbone_id(self) -> str:
         """Weights are named by their digest, so a model means the same from the hub as from a folder."""
@@ -101,13 +118,23 @@ class Pipeline:
         weights = self.extractor.weight_digests.get(features.model, "own backbone")
         return f"{features.facet} at {features.size} px of {weights[:16]}"
 
+    @functools.cached_property
+    def blank_features(self) -> PhotoFeatures:
+        """Zeros in the shapes of a photo's."""
+        return PhotoFeatures(
+            *self.extractor.program.blank_output(self.extractor.prepare(np.zeros((1, 1, 3), np.uint8)))
+        )
+
+    def features_from(self, leaves: Sequence[np.ndarray]) -> PhotoFeatures:
+        return jax.tree.unflatten(jax.tree.structure(self.blank_features), leaves)
+
     def identity(self) -> dict[str, Any]:
         """The settings that masks depend on, with weights named by their digest."""
         settings: dict[str, Any] = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
         for features in (settings["class_features"], settings["graph_features"]):
             features["model"] = self.extractor.weight_digests.get(features["model"])
         settings["weights"] = [weights_digest(network) for network in (self._heads, self._network) if network] or None
-        return shortened(settings)
+        return shortened(settings | {"sam": self.drawer and self.drawer.digest})
 
     def check(self, model: ClassModel, described: bool = False) -> ClassModel:
         """Refuses a model of other features. Those that the caller computed have no name, and are taken on trust."""
@@ -135,6 +162,7 @@ class Pipeline:
             on_host(self.finish),
             *([on_host(self._frame), self.devices.stage(self._look_closer)] if looks_closer and not described else []),
             reopen,
+            *([on_host(self.draw)] if self.drawer else []),
         ]
 
     def warm_up(self) -> None:
@@ -143,16 +171,19 @@ class Pipeline:
         list(stream((Member(group, pixels) for pixels in noise), *self.segmenting()))
 
     def read(self, member: Member) -> Member | Ready:
-        if self.memory is not None and (known := self.memory.get(member.source)):
+        is_wanted_empty = member.group.left_over and not member.marks
+        if self.memory is not None and not is_wanted_empty and (known := self.memory.get(member.source)):
             member.features = known[1]
             return self._prepare(member, known[0])
+        member.features = member.recall() if member.recall else member.features
         self._prepare(member, read_photo(member.source, WORKING_PIXELS))
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(member.features)):
             raise ImageError("its features are not finite")
-        if member.marks or max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) > _BLANK_RANGE:
+        is_blank = max(map(np.ptp, cv2.split(resize(member.square, (64, 64))))) <= _BLANK_RANGE
+        if member.marks or not (is_blank or is_wanted_empty):
             return member
-        # The paper's method calls nothing absent.
-        member.result = Result("absent" if self.config.relevance.absent_below else "ok", member.photo.shape)
+        is_absent = self.config.relevance.absent_below or is_wanted_empty  # The paper's method calls nothing absent.
+        member.result = Result("absent" if is_absent else "ok", member.photo.shape)
         return Ready(member)
 
     def describe(self, members: list[Member]) -> list[Member]:
@@ -202,6 +233,21 @@ class Pipeline:
         member.result = self._result(member.photo, member.square, member.found, member.marks)
         return member
 
+    def draw(self, member: Member) -> Member:
+        member.result = self.drawer.draw(member.photo.pixels, member.result) if self.drawer else member.result
+        return member
+
+    def with_objects(self, result: Result, photo: Photo, mask: Mask) -> Result:
+        """The result of a mask that the user gave, with all that tells its objects apart."""
+        ((patches, _),) = self.extractor.program.single([self.extractor.prepare(photo.pixels)])
+        with self.devices.default():
+            looks = folding.unfolded(np.asarray(jax.jit(looks_of)(patches.features)), patches.true_grid)
+        result = dataclasses.replace(result, looks=looks, square=resize(photo.pixels, (self.config.refine.size,) * 2))
+        if self.drawer:
+            given = dataclasses.replace(result, marks=Marks(photo.shape, (Region.of(mask),)))
+            return dataclasses.replace(result, objects=self.drawer.draw(photo.pixels, given).objects)
+        return result
+
     def _prepare(self, member: Member, photo: Photo) -> Member:
         member.photo, member.square = photo, resize(photo.pixels, (self.config.refine.size,) * 2)
         member.inputs = {} if member.features else self.extractor.prepare(photo.pixels)
@@ -226,7 +272,10 @@ class Pipeline:
         group.prior = model = group.prior or dataclasses.replace(self.fit(sample), backbone=backbone)
         if teachers := [member for member in members if member.lessons]:
             model = self.teacher.taught(model, sample, teachers)
-        if sharing(model) < 0.5:
+        attended = (member.features.for_class.attention for member in sample if member.features and not teachers)
+        if (gists := [fetched(attention.gist) for attention in attended if attention]) and is_mixed(gists):
+            log.warning("%s%s", f"{group.name}: " * bool(group.name), _SEVERAL_KINDS)
+        elif sharing(model) < 0.5:
             log.warning("%s%s", f"{group.name}: " * bool(group.name), _NOTHING_SHARED)
         return model
 
@@ -239,7 +288,9 @@ class Pipeline:
         if not self._converged(found):
             return Result("failed", error=f"the cut did not converge (residual {found.residual:.1e}); raise cut.steps")
         scores = float(found.presence), float(found.residual)
-        result = Result("absent", photo.shape, *scores, **found.steps(), certainty=float(found.certainty))
+        result = Result(
+            "absent", photo.shape, *scores, **found.steps(), certainty=float(found.certainty), square=square
+        )
         if marks and any(mark.keep and not isinstance(mark, Stroke | Region) for mark in marks.marks):
             result = dataclasses.replace(result, presence=1.0)
         if result.presence < self.config.relevance.absent_below or (marks and marks.is_whole):
@@ -284,7 +335,7 @@ class Pipeline:
 
     def compile_segmenter(self, has_marks: bool) -> None:
         member = self._prepare(Member(Group(has_marks=has_marks), b""), Photo(np.zeros((1, 1, 3), np.uint8), (1, 1)))
-        member.features = PhotoFeatures(*self.extractor.program.blank_output(member.inputs))
+        member.features = self.blank_features
         vector, number = np.zeros(member.features.for_class.features.shape[-1], np.float32), np.zeros((), np.float32)
         fields: list[Any] = [*[vector] * 3, *[number] * 3, self.config.relevance.method]
         member.group.model = ClassModel(*fields)

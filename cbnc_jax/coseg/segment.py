@@ -17,6 +17,9 @@ from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.errors import ImageError, UsageError, traceable
 from cbnc_jax.features.extractor import Patches
 from cbnc_jax.io.marks import Marks
+from cbnc_jax.io.masks import Labels
+from cbnc_jax.io.pixels import Pixels
+from cbnc_jax.linalg import exact_matmul, unit
 from cbnc_jax.models import folding
 from cbnc_jax.models.patch_heads import PatchHeads
 from cbnc_jax.refine.network import OutlineNetwork, as_guess, settled
@@ -30,6 +33,7 @@ _GAP = 0.18  # How far below the outline a gap is looked for.
 _PLATEAU = 1.7  # How many times as many patches lie on the outline as there, before it moves.
 # Relevance that examples have taught is sharper, and right about things too small for the graph.
 _TAUGHT_SHARE, _TAUGHT_LOWERING = 0.4, 0.06
+_LOOKS = 64  # Channels.
 
 
 class PhotoFeatures(NamedTuple):
@@ -50,11 +54,12 @@ class Segmentation(NamedTuple):
     certainty: Float[Array, ""]
     residual: Float[Array, ""]
     grids: tuple[folding.Grid, folding.Grid]
+    looks: Float[Array, "r c k"]
 
     def steps(self) -> dict[str, Any]:
         """On the host, and in the photo's proportions."""
-        maps = {"relevance": self.relevance, "seeds": self.seeds, "coarse": self.coarse}
-        return {name: folding.unfolded(np.asarray(x), self.grids[name != "relevance"]) for name, x in maps.items()}
+        grids = {"relevance": 0, "looks": 0, "seeds": 1, "coarse": 1}
+        return {name: folding.unfolded(np.asarray(getattr(self, name)), self.grids[n]) for name, n in grids.items()}
 
 
 def segment_photo(
@@ -100,7 +105,17 @@ def segment_photo(
         sure = stands_out * jnp.sqrt(_decided(coarse, 0.4) * _decided(belief, 0.4))
     else:
         sure = _decided(coarse, 0.2)
-    return Segmentation(relevance, seeds, coarse, refined, present, present * sure, residual, grids)
+    return Segmentation(
+        relevance, seeds, coarse, refined, present, present * sure, residual, grids, looks_of(for_class)
+    )
+
+
+def looks_of(features: Float[Array, "h w d"]) -> Float[Array, "h w k"]:
+    """A small copy of the features that keeps their cosines roughly, for telling a mask's objects apart."""
+    directions = unit(features.astype(jnp.float32))
+    directions -= 0.5 * directions.mean((0, 1), keepdims=True)
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(features.shape[-1], _LOOKS)))[0]
+    return exact_matmul(directions, basis.astype(np.float32)).astype(jnp.float16)
 
 
 def _cut(
@@ -167,6 +182,8 @@ class Result:
         refined: Step 3, likewise, before it is enlarged.
         certainty: From 0 to 1: how likely the mask is to be right. It ranks masks, and is no probability.
         marks: The photo's own examples, which its masks obey to the pixel.
+        looks: With `square`, the small copies of features and photo by which `instances` are told apart.
+        objects: The instances at a smaller size, if SAM has drawn them.
     """
 
     status: Status
@@ -180,6 +197,9 @@ class Result:
     refined: Float[np.ndarray, "rows columns"] = dataclasses.field(default_factory=_nothing, repr=False)
     certainty: float = 0.0
     marks: Marks | None = dataclasses.field(default=None, repr=False)
+    looks: Float[np.ndarray, "r c k"] | None = dataclasses.field(default=None, repr=False)
+    square: Pixels | None = dataclasses.field(default=None, repr=False)
+    objects: Labels | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def mask(self) -> Bool[np.ndarray, "H W"]:
@@ -189,6 +209,17 @@ class Result:
     def soft_mask(self) -> Float[np.ndarray, "H W"]:
         """From 0 to 1; `mask` is where it exceeds one half."""
         return self.grey_mask() / np.float32(255)
+
+    @functools.cached_property
+    def instances(self) -> Labels:
+        """`mask` with a number for each object: 0 for the background, then from 1, the largest first."""
+        return self.instances_in(self.mask)
+
+    def instances_in(self, mask: Bool[np.ndarray, "H W"]) -> Labels:
+        from cbnc_jax.coseg import instances  # SciPy's import is left to the runs that need it.
+
+        objects = instances.split_instances(mask, self.square, self.looks) if self.objects is None else self.objects
+        return instances.by_size(instances.spread(objects, mask))
 
     def grey_mask(self) -> np.ndarray:
         """`soft_mask` as bytes, from 0 to 255."""

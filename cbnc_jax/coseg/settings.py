@@ -12,7 +12,7 @@ from cbnc_jax.io.settings import Parser
 from cbnc_jax.refine.settings import RefineConfig
 from cbnc_jax.settings import Settings, require_choice, within
 
-Preset = Literal["paper", "paper-s16", "fast", "default", "best"]
+Preset = Literal["paper", "paper-s16", "fast", "default", "best", "sam"]
 RelevanceMethod = Literal["principal", "recurring", "object"]
 CutMethod = Literal["biased", "plain", "none"]
 Graph = Literal["binary", "soft"]
@@ -108,6 +108,8 @@ class CosegConfig(Settings):
         keep_aspect: Show the ViT each photo in its own proportions, with as many patches as the square would have.
         small_object: Look closer, on one or two crops, at objects thinner than this many patches; 0 never does.
         weights: The folder of a run of `python -m train.coseg`; null takes the shipped networks.
+        sam: A SAM 2 model that draws each object's outline: its name on huggingface.co, or its folder.
+        sam_size: The side of the square that it sees, a multiple of 32.
     """
 
     preset: Preset = "default"
@@ -122,6 +124,8 @@ class CosegConfig(Settings):
     keep_aspect: bool = True
     small_object: float = within(2.0, 0, 1e3)
     weights: str | None = None
+    sam: str | None = None
+    sam_size: int = within(512, 128, 2048)
 
 
 def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
@@ -156,12 +160,13 @@ PRESETS: dict[str, CosegConfig] = {
         close_up=True,
         small_object=4.0,
     ),
+    "sam": CosegConfig("sam", sam=models.SAM_TINY),
 }
 
 
 # The settings that release 0.1.0 lacks, at the values that do what it did.
 _SINCE_FIRST_RELEASE: dict[str, dict[str, Any]] = {
-    "": {"keep_aspect": False, "small_object": 0, "weights": None},
+    "": {"keep_aspect": False, "small_object": 0, "weights": None, "sam": None, "sam_size": 512},
     "relevance": {"recurrence_weight": 6},
     "cut": {"trim": False},
 }

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cv2
 import jax
 import numpy as np
 
@@ -16,10 +17,12 @@ from cbnc_jax.coseg.members import Group, Member, in_fit_batches
 from cbnc_jax.coseg.segment import Result
 from cbnc_jax.coseg.settings import RelevanceConfig
 from cbnc_jax.io.marks import Box, Marks, Point
+from cbnc_jax.io.pixels import Mask
 from cbnc_jax.refine.refiner import enlarge
 from cbnc_jax.runtime.programs import Devices
 
 _SAME_THING = 0.6  # The cosine between two candidates above which the second offers nothing new.
+_FITTING = (0.5, 0.75)  # The IoU of two boxes from which a mask is believed at all, and fully.
 
 Lesson = tuple[Member, tuple[Plane, Plane]]
 
@@ -79,15 +82,17 @@ class Teacher(NamedTuple):
                 yield _towards(model, thing)
 
     def _trust(self, model: ClassModel, member: Member) -> float:
-        """A click names a part as much as its whole. So a mask that already meets the clicks is believed."""
+        """A click names a part as much as its whole, and a box holds more than its object. So a mask that already
+        meets the marks is believed."""
         marks = member.marks
-        if not (marks and any(isinstance(mark, Point) for mark in marks.defining)):
+        if not (marks and any(isinstance(mark, Point | Box) for mark in marks.defining)):
             return 0.0
         found = self.segment([under(model, member, None)])[0].refined > 0.5
         clicks = [
             (mark.keep, found[mark.pixel(marks.shape, found.shape)]) for mark in marks.marks if isinstance(mark, Point)
         ]
-        return 0.0 if (False, True) in clicks else clicks.count((True, True)) / len(marks.defining)
+        boxes = sum(_fit(found, box.drawn(marks.shape, found.shape) > 0) for box in marks.boxes)
+        return 0.0 if (False, True) in clicks else (clicks.count((True, True)) + boxes) / len(marks.defining)
 
     def _lessons(self, members: Sequence[Member]) -> list[Lesson]:
         lessons: list[Lesson] = []
@@ -116,6 +121,15 @@ def under(model: ClassModel, member: Member, marks: Marks | None) -> Member:
     other = copy.copy(member)
     other.group, other.marks, other.hints = Group(model), marks, hints_of(marks)
     return other
+
+
+def _fit(found: Mask, box: Mask) -> float:
+    """From 0 to 1: how nearly the box is that of the parts which lie mostly in it."""
+    _, parts = cv2.connectedComponents(found.view(np.uint8))
+    is_boxed = 2 * np.bincount(parts[box & found], minlength=parts.max() + 1) > np.bincount(parts.ravel())
+    left, top, width, height = cv2.boundingRect(is_boxed.take(parts).view(np.uint8))
+    shared = box[top : top + height, left : left + width].sum()
+    return float(np.interp(shared / (box.sum() + width * height - shared), _FITTING, (0, 1)))
 
 
 def _towards(model: ClassModel, direction: Any) -> ClassModel:

@@ -5,9 +5,9 @@ from pathlib import Path, PurePosixPath
 import cv2
 
 from cbnc_jax.errors import CbncError, UsageError, log
-from cbnc_jax.evaluation.metrics import ImageScores, score_image
+from cbnc_jax.evaluation.metrics import ImageScores, matched_instances, score_image
 from cbnc_jax.io.collection import subfolder
-from cbnc_jax.io.masks import list_masks, read_mask
+from cbnc_jax.io.masks import list_masks, read_instances, read_mask
 from cbnc_jax.runtime.runner import on_host, stream
 
 # In any case of letters. CoCA has image/ and binary/; CoSOD3k and CoSal2015 have Image/ and GroundTruth/.
@@ -60,4 +60,27 @@ def score_folders(masks: Path, truth: Path, subset: bool = False) -> dict[str, l
     classes = {name: list(stream(pairs, on_host(score))) for name, pairs in pair_masks(masks, truth, subset).items()}
     if resized:
         log.warning("Resized %d predictions, such as %s, to the size of their true masks.", len(resized), min(resized))
+    return classes
+
+
+def score_instances(out: Path, dataset: Path, subset: bool = False) -> dict[str, list[tuple[float, int]]]:
+    """`matched_instances` of every image, by class. Empty unless both folders have `instances`."""
+    found, true = (subfolder(root, ("instances",)) for root in (out, dataset))
+    if true == dataset or found == out:
+        if true != dataset:
+            log.info("The truth has instances. To score them too, give a folder made with --export instances.")
+        return {}
+    masks, predictions = _by_stem(subfolder(out, ("masks",))), _by_stem(found)
+
+    def score(stem: PurePosixPath) -> tuple[float, int]:
+        truth = read_instances(truths[stem])
+        if stem not in predictions:  # An absent photo has none.
+            return matched_instances(0 * truth, truth)
+        labels = read_instances(predictions[stem]).astype("int32")
+        return matched_instances(cv2.resize(labels, truth.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT), truth)
+
+    truths = {stem: path for stem, path in _by_stem(true).items() if stem in masks or not subset}
+    classes: dict[str, list[tuple[float, int]]] = {}
+    for stem, matched in zip(truths, stream(truths, on_host(score)), strict=True):
+        classes.setdefault(str(stem.parent), []).append(matched)
     return classes

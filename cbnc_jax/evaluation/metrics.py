@@ -1,4 +1,4 @@
-"""J and P of co-segmentation; MAE, maximum F and S-measure (Fan et al.) of co-saliency; Boundary IoU.
+"""J and P of co-segmentation; MAE, maximum F and S-measure (Fan et al.) of co-saliency; Boundary IoU; PQ.
 
 The first five depend only on how often each grey level meets each true label. So the pixels are counted once,
 and the rest is arithmetic on 512 numbers, whatever the image's size.
@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from cbnc_jax.io.masks import Labels
 from cbnc_jax.io.pixels import Mask
 
 Counts = Float[np.ndarray, "2 256"]  # Of the background's pixels and of the object's, by predicted level.
@@ -153,6 +154,22 @@ def boundary_iou(predicted: Mask, truth: Mask, void: Mask | None = None) -> floa
     if void is None or void.all():
         return iou(band(predicted), band(truth))
     return iou(band(predicted & ~void), band(truth & ~void))
+
+
+def matched_instances(predicted: Labels, truth: Labels) -> tuple[float, int]:
+    """The summed IoU of the pairs above one half, and the number of instances on both sides. See `panoptic_quality`."""
+    is_any = (predicted > 0) | (truth > 0)
+    pairs, shared = np.unique(predicted[is_any].astype(np.int64) << 32 | truth[is_any], return_counts=True)
+    sides = pairs >> 32, pairs & 0xFFFFFFFF
+    ours, theirs = (np.bincount(side, shared) for side in sides)
+    overlaps = (shared / (ours[sides[0]] + theirs[sides[1]] - shared))[(sides[0] > 0) & (sides[1] > 0)]
+    return float(overlaps[overlaps > 0.5].sum()), int(np.count_nonzero(ours[1:]) + np.count_nonzero(theirs[1:]))
+
+
+def panoptic_quality(images: Sequence[tuple[float, int]]) -> float:
+    """Kirillov et al., as a percentage, over all these images at once."""
+    overlap, instances = np.sum(images, 0)
+    return float(200 * overlap / instances) if instances else 100.0
 
 
 def box_iou(a: Sequence[float], b: Sequence[float]) -> float:

@@ -32,11 +32,15 @@ class Backbone(Protocol):
 
 
 class Attention(NamedTuple):
-    """What a ViT's class token holds, where it looks, and the log odds that each patch is of some object."""
+    """What a ViT's class token holds, where it looks, and the log odds that each patch is of some object.
+
+    The `gist` is what the photo shows, with more of its object than of its scene. It has length one.
+    """
 
     summary: Float[Array, "*n d"]
     saliency: Float[Array, "*n h w"]
     objectness: Float[Array, "*n h w"] | None = None
+    gist: Float[Array, "*n 2*d"] | None = None
 
 
 def select_facet(output: ViTOutput, facet: Facet) -> Float[Array, "n h w d"]:
@@ -49,7 +53,10 @@ def select_facet(output: ViTOutput, facet: Facet) -> Float[Array, "n h w d"]:
 def class_attention(output: ViTOutput, objectness: Float[Array, "n h w"] | None = None) -> Attention:
     """The saliency is the last block's attention logit, summed over heads: a softmax would keep only the peaks."""
     saliency = jnp.sum(output.keys * output.class_query[:, None, None], axis=-1)
-    return Attention(output.class_token, saliency, objectness)
+    weights = jnp.ones_like(saliency) if objectness is None else jax.nn.sigmoid(objectness)
+    pooled = jnp.einsum("nhw,nhwd->nd", weights, unit(output.tokens), precision="highest")
+    gist = unit(jnp.concatenate([unit(output.class_token), unit(pooled)], -1))
+    return Attention(output.class_token, saliency, objectness, gist)
 
 
 class Patches(NamedTuple):

@@ -42,12 +42,14 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 class Photo(NamedTuple):
     """`pixels` may be smaller than `shape`, the height and width of the photo as displayed.
 
-    `tags` are its `dpi` and its `icc_profile`, if it has them and that is not sRGB.
+    `tags` are its `dpi` and its `icc_profile`, if it has them and that is not sRGB. `transparent` is the RGBA
+    of a photo that has transparency and was read as it is stored.
     """
 
     pixels: UInt8[np.ndarray, "H W 3"]
     shape: tuple[int, int]
     tags: Mapping[str, Any] = {}
+    transparent: UInt8[np.ndarray, "H W 4"] | None = None
 
 
 def read_photo(
@@ -66,14 +68,16 @@ def read_photo(
             image = Image.fromarray(as_uint8(np.asarray(image)))
         mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("L", "LA", "1") else "RGB"
         transform = _to_srgb(profile, mode) if profile else None
+        transparent = None
         if image.has_transparency_data:  # As a viewer shows it: colours under transparent pixels are not content.
             overlay, image = image.convert("RGBA"), Image.new("RGB", image.size, background)
             image.paste(overlay, mask=overlay)
+            transparent = None if srgb else resize(np.asarray(overlay), size)
         mode = mode if transform else "RGB"
         pixels = resize(np.asarray(image if image.mode == mode else image.convert(mode)), size)
         if transform and (srgb or mode != "RGB"):
             pixels = np.asarray(transform.apply(Image.frombytes(mode, size[::-1], pixels.tobytes())))
-    return Photo(pixels, shape, tags | ({"icc_profile": profile} if transform and mode == "RGB" else {}))
+    return Photo(pixels, shape, tags | ({"icc_profile": profile} if transform and mode == "RGB" else {}), transparent)
 
 
 def read_small(path: Path, side: int) -> UInt8[np.ndarray, "H W 3"]:

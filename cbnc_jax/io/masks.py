@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Shaped, UInt8
+from jaxtyping import Bool, Int, Shaped, UInt8
 from PIL import Image
 
 from cbnc_jax.errors import ImageError, UsageError, naming
@@ -18,6 +18,7 @@ from cbnc_jax.store.journal import Journal
 from cbnc_jax.store.manifest import PRIVATE, output_manifest
 
 Grey = UInt8[np.ndarray, "H W"]
+Labels = Int[np.ndarray, "H W"]  # 0 for the background, then 1, 2, and so on.
 
 _VOID = (224, 224, 192)  # Colour 255 of PASCAL VOC's palette, which DAVIS and labelme use too.
 _MOST_LABELS, _HIGHEST_CLASS = 200, 31
@@ -55,6 +56,17 @@ def read_mask(path: Path | bytes, soft: bool = False) -> Annotation:
 
 def read_binary_mask(path: Path | bytes) -> Bool[np.ndarray, "H W"]:
     return read_mask(path).binary
+
+
+def read_instances(path: Path) -> Labels:
+    """Each number or colour is an object, but for black, what is transparent, and VOC's void."""
+    with naming(path), opened(path) as (image, _):
+        if image.mode == "L" or image.mode.startswith("I"):
+            return np.asarray(image)
+        pixels = np.asarray(image.convert("RGBA"))
+    codes = pixels.view("<u4")[..., 0] & 0xFFFFFF
+    codes *= (pixels[..., 3] > 127) & (codes != int.from_bytes(_VOID, "little"))
+    return np.searchsorted(np.union1d(codes, [0]), codes)
 
 
 def read_small_mask(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "H W"]:

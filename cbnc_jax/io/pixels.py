@@ -45,9 +45,9 @@ def looks_alike(*looks: str) -> bool:
 
 def encode(pixels: np.ndarray, suffix: str = ".png", **tags: Any) -> bytes:
     """Grey, RGB or RGBA pixels as the bytes of a file. OpenCV is faster, and cannot write a photo's `tags`."""
-    if tags:
-        kind = Image.registered_extensions()[suffix]
-        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=88, compress_level=1, **tags)
+    if tags or suffix == ".webp":
+        kind, quick = Image.registered_extensions()[suffix], {"compress_level": 1, "method": 1}
+        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=88, **quick, **tags)
         return file.getvalue()
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)

@@ -25,7 +25,8 @@ def tidied(soft: Soft, coarse: Float[np.ndarray, "h w"]) -> Soft:
         return labels, pixels / patch, np.bincount(labels[mask], support[mask], len(pixels)) / pixels
 
     labels, area, supported = parts(mask, 8)
-    is_speck = (area < 0.1 * area[1:].max(initial=0)) & ((supported < 0.6) | (area < _PINPRICK))
+    share = area / area[1:].max(initial=1e-9)
+    is_speck = ((share < 0.1) & ((supported < 0.6) | (area < _PINPRICK))) | ((share < 0.005) & (area < 0.5))
     specks = is_speck.take(labels) & mask
     labels, area, supported = parts(~mask, 4)
     is_false = (area < _PINPRICK) | ((area > 1) & (supported > 0.45))

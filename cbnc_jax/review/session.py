@@ -201,7 +201,9 @@ class Session:
     def _draft(self, path: str) -> None:
         model, marks = self.follower.model(self._group_of[path]), self._segmenting.guidance.marks(path)
         if model and marks and (member := self.follower.described([path]).get(path)):
-            (result,) = self._segmenting.pipeline.teacher.guessed([under(model, member, marks)])
+            pipeline = self._segmenting.pipeline
+            (member.result,) = pipeline.teacher.guessed([under(model, member, marks)])
+            result = pipeline.draw(member).result
             if result.status != "failed":
                 mask = cv2.threshold(result.grey_mask(), 127, 255, cv2.THRESH_BINARY)[1]
                 self._drafts[path] = Draft(hashlib.sha256(encode(mask)).hexdigest(), mask > 0)

@@ -67,7 +67,7 @@ class FolderRun:
         self.photos, self.to, self._image, self._field, self._sources = photos, to, image, field, sources
         self.folder, self.origin = OutputFolder(to.out, kind, to.processes.number), origin or str(photos.root.resolve())
         self.journal, listed = self.folder.journal, set(photos.paths)
-        recorded = {name: self.journal[name].facts.get("stem") for name in self.journal if name != SUMMARIES}
+        recorded = {name: self.journal[name].facts.get("stem") for name in self.journal if name[0] != "/"}
         self.missing = sorted(recorded.keys() - listed)
         self.stems = output_stems([*photos.paths, *self.missing], recorded)
         self.identities: dict[str, Identity] = {}
@@ -149,12 +149,15 @@ class FolderRun:
     @contextlib.contextmanager
     def writing(self, manifest: Mapping[str, Any]) -> Iterator[None]:
         with self.to.processes.writing(self.folder, {"images": self.origin, **manifest}):
-            if self._counts["kept"]:
-                log.info("Up to date already: %d of %d.", self._counts["kept"], len(self.photos))
-            self.note_plans()
+            self.say_plans()
             for path in self.missing if self.to.processes.leads else ():
                 self._leave(path)
             yield
+
+    def say_plans(self) -> None:
+        if self._counts["kept"]:
+            log.info("Up to date already: %d of %d.", self._counts["kept"], len(self.photos))
+        self.note_plans()
 
     def note_plans(self) -> None:
         """Records what planning has learnt of the photos that need no job."""

@@ -27,6 +27,11 @@ class OnDevice:
     index: int
 
 
+def fetched(rows: Any) -> Any:
+    """A pytree with NumPy arrays in place of its `OnDevice` rows."""
+    return jax.tree.map(lambda row: np.asarray(row.shard)[row.index] if isinstance(row, OnDevice) else row, rows)
+
+
 class Devices:
     """Devices that share a batch, with `each` rows for each."""
 
@@ -49,8 +54,9 @@ class Devices:
         """Pytrees of NumPy arrays or of `OnDevice` rows, as one batch. Padding repeats real rows, and so is benign."""
 
         def stack(*leaves: Any) -> jax.Array:
-            if not isinstance(leaves[0], OnDevice):
+            if not any(isinstance(leaf, OnDevice) for leaf in leaves):
                 return jax.device_put(np.stack(leaves), self.split)
+            leaves = tuple(x if isinstance(x, OnDevice) else OnDevice(jax.device_put(x[None]), 0) for x in leaves)
             shards = [_shard(leaves[n * self._each :][: self._each], device) for n, device in enumerate(self.all)]
             return jax.make_array_from_single_device_arrays((len(leaves), *shards[0].shape[1:]), self.split, shards)
 

@@ -28,7 +28,7 @@ class Kind(enum.StrEnum):
 
 
 _IMAGE_FOLDERS = {
-    Kind.MASKS: ("masks", "report"),
+    Kind.MASKS: ("masks", "report", "instances"),
     Kind.EDGES: ("edges",),
     Kind.LOST: ("masks",),
     Kind.SEARCH: ("report",),

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, jaccard_score
 
 from cbnc_jax.cli import main
 from cbnc_jax.evaluation.metrics import score_image
-from tests.helpers import save
+from tests.helpers import cbnc, save
 
 TRUTH = np.pad(np.full((8, 10), 255, np.uint8), ((4, 8), (5, 9)))
 
@@ -96,3 +96,17 @@ def test_void_pixels_are_left_out_of_the_scores():
     scores, known = score_image(predicted, truth & ~void, void), (truth[~void], predicted[~void] > 127)
     assert (scores.jaccard, scores.accuracy) == pytest.approx((jaccard_score(*known), accuracy_score(*known)))
     assert np.isfinite(score_image(predicted, truth & False, np.arange(480).reshape(20, 24) < 400).s_measure)
+
+
+def test_instances_are_scored_where_the_truth_has_them(tmp_path, capsys):
+    truth, found = np.zeros((2, 10, 40), np.uint8)
+    truth[:, :10], truth[:, 10:20], truth[:, 30:] = 1, 2, 3
+    found[:, :8], found[:, 8:13], found[:, 30:] = 2, 3, 1
+    colours = np.uint8([[0, 0, 0], [128, 0, 0], [0, 128, 0], [0, 0, 128]])
+    for name, image in {"set/gt": truth > 0, "set/instances": colours[truth], "out/masks": found > 0}.items():
+        save(tmp_path / name / "a/1.png", image)
+        save(tmp_path / name / "a/absent.png", image * (name != "out/masks"))
+    save(tmp_path / "out/instances/a/1.png", found)
+    assert cbnc("evaluate", tmp_path / "out", tmp_path / "set", "--json") == 0
+    # Two matches, one object found wrongly, and four missed.
+    assert json.loads(capsys.readouterr().out)["overall"]["PQ"] == pytest.approx(100 * (0.8 + 1) / (2 + 0.5 + 2))
