@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from cbnc_jax import Matcher
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.tuning import keep_freed_memory
 from cbnc_jax.segswap.fields import patch_centres
 from cbnc_jax.segswap.synthesis.pasting import affine, random_thin_plate
 

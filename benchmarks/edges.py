@@ -11,13 +11,13 @@ import time
 from pathlib import Path
 
 from cbnc_jax.batch.edges import EdgeOptions, edges_folder
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.io.collection import collect
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import encode
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.runtime.folder_run import Destination
 from cbnc_jax.runtime.runner import usable_cores
+from cbnc_jax.runtime.tuning import keep_freed_memory
 from cbnc_jax.sketch.settings import EdgeConfig
 
 THRESHOLDS = 15

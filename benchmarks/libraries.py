@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from skimage import data, filters
 
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.features.settings import DINOV2_SMALL
 from cbnc_jax.models import vit
 from cbnc_jax.models.vit_weights import load_vit
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.tuning import keep_freed_memory
 from cbnc_jax.sketch import contours, rbte
 
 

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.tuning import keep_freed_memory
 
 WARM_UP, BATCHES = 24, 60
 

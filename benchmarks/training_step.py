@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.tuning import keep_freed_memory
 from train.settings import LoopConfig
 
 STEPS, CLASSES = 4, 125

@@ -59,7 +59,7 @@ def test_the_python_page_runs(reader, released, monkeypatch, release):
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_the_rest_of_the_released_manual_runs(reader, released, monkeypatch):
-    from cbnc_jax.features.memory import keep_freed_memory
+    from cbnc_jax.runtime.tuning import keep_freed_memory
     from train.loop import Trainer
 
     assert list(inspect.signature(Trainer).parameters)[:6] == ["model", "loss", "config", "steps", "out", "inputs"]

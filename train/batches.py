@@ -13,9 +13,9 @@ import cv2
 import jax
 import numpy as np
 
-from cbnc_jax.features.memory import keep_freed_memory
 from cbnc_jax.io.tfds import load_tensorflow
 from cbnc_jax.runtime.runner import parallel_map, usable_cores
+from cbnc_jax.runtime.tuning import keep_freed_memory
 from train.settings import LoopConfig
 
 Draw = Callable[[int, np.random.Generator], Any]

@@ -54,7 +54,7 @@ class TrainingRun:
     def write_model(self, file: str, content: bytes, score: Callable[[Path], Mapping[str, Any]]) -> Mapping[str, Any]:
         """The model is scored from its file, as users will load it, and then both take the place of the last."""
         model = self.folder.draft(Path(file).stem, {}, {file: content})
-        scores = score(model.temporaries[file])
+        scores = score(Path(model.temporaries[file]))
         files = {SCORES: json.dumps(scores, indent=2).encode() + b"\n"} if scores else {}
         self.folder.commit(model, self.folder.draft("scores", {}, files))
         return scores
@@ -84,7 +84,8 @@ def train(name: str, description: str | None, settings: type[Any], arguments: li
         raise CbncError("training needs the `train` extra: pip install 'cbnc-jax[train]'")
     import jax
 
-    from cbnc_jax.runtime.programs import keep_compilations_on_disk, local_devices
+    from cbnc_jax.runtime.compiled import keep_compilations_on_disk
+    from cbnc_jax.runtime.programs import local_devices
     from train.loop import require_even_batches
 
     if given.device == "cpu":

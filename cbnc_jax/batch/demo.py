@@ -17,7 +17,7 @@ PICTURE = "demo.png"
 def run_demo(out: Path, cosegmenter: Cosegmenter) -> list[tuple[np.ndarray, np.ndarray]]:
     """Writes the scenes, their masks and the picture. Returns each mask, with where the cup was pasted."""
     folder = OutputFolder(out, Kind.DEMO)
-    cosegmenter.pipeline.identity()  # Loads the weights, which may be refused.
+    cosegmenter.pipeline.load()
     with folder.writing({"preset": cosegmenter.config.preset}):
         scenes = demo_scenes()
         results = cosegmenter([scene.pixels for scene in scenes])

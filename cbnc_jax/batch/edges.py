@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cbnc_jax.errors import ImageError
+from cbnc_jax.features.settings import as_keyed
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import MAX_PIXELS, read_photo
 from cbnc_jax.io.masks import read_binary_mask
@@ -40,7 +41,8 @@ def edges_folder(photos: Collection, to: Destination, config: EdgeConfig, option
     suffix = ".bmp" if side else ".png"
     run = FolderRun(photos, to, Kind.EDGES, "edges/{}" + suffix, "edges", options.ready_made)
     weights = {name: file_digest(file) for name, file in weight_files(config).items()}
-    detection = {"detectors": config.detectors, "size": config.size, "precision": config.precision, "weights": weights}
+    precision = as_keyed(config.precision)
+    detection = {"detectors": config.detectors, "size": config.size, "precision": precision, "weights": weights}
     method = {"detection": detects and detection, "masked": masks is not None, "longest_side": side}
 
     def key(path: str) -> str:

@@ -7,42 +7,45 @@ import importlib.metadata
 import itertools
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 
 from cbnc_jax import __version__
-from cbnc_jax.batch.fit import announce, match_models
 from cbnc_jax.batch.guidance import Guidance, stated
-from cbnc_jax.batch.sorting import UNGROUPED, Sorting
-from cbnc_jax.coseg.class_model import ClassModel
-from cbnc_jax.coseg.members import Group, Member
-from cbnc_jax.coseg.pipeline import WORKING_PIXELS, Pipeline
-from cbnc_jax.coseg.segment import Result, Status
+from cbnc_jax.batch.outputs import Outputs, Worker
+from cbnc_jax.coseg.method import WORKING_PIXELS, Method
 from cbnc_jax.errors import ImageError, UsageError, log, some_of
 from cbnc_jax.exports import NEED_INSTANCES, TRAINING_EXPORTS, CutoutConfig, yolo
-from cbnc_jax.exports.cutouts import Origin
 from cbnc_jax.exports.datasets import DATASET_FILES, class_of, entries_of, export_dataset
-from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io import tfds
-from cbnc_jax.io.collection import Collection, sample_of
-from cbnc_jax.io.images import Photo, read_photo
+from cbnc_jax.io.collection import UNGROUPED, Collection, sample_of
+from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.marks import decoded
 from cbnc_jax.io.masks import read_binary_mask
-from cbnc_jax.io.pixels import encode, look_of
 from cbnc_jax.report.gallery import FIRST_PAGE
-from cbnc_jax.report.masks import THUMBNAIL, mask_pages, thumbnail
+from cbnc_jax.report.masks import MOST_THUMBNAILS, THUMBNAIL, mask_pages
+from cbnc_jax.runtime import workers
 from cbnc_jax.runtime.folder_run import RESULTS, SUMMARIES, Destination, FolderRun, Row
 from cbnc_jax.runtime.runner import Job
 from cbnc_jax.store.files import REVISION, fingerprint, json_lines
 from cbnc_jax.store.folder import Files
 from cbnc_jax.store.manifest import Kind
 
+# What needs JAX is imported where it is used, so that a run with nothing to do never imports it.
+if TYPE_CHECKING:
+    from cbnc_jax.coseg.class_model import ClassModel
+    from cbnc_jax.coseg.members import Group
+    from cbnc_jax.coseg.pipeline import Pipeline
+    from cbnc_jax.coseg.segment import Status
+
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow")
 _BLOCK = 4096  # The least that a file takes on most disks.
+_PLANNED_AT_ONCE = 2048
+_PIECE = 512  # The most photos that a worker is given at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +57,11 @@ class SegmentOptions:
     examples: Path | None = None
     cutouts: CutoutConfig = CutoutConfig()
     groups: Literal["folders", "auto"] = "folders"
+    workers: int | None = 1
 
     def __post_init__(self) -> None:
+        if self.workers is not None and not 1 <= self.workers <= 256:
+            raise UsageError(f"--workers {self.workers}: must be from 1 to 256")
         if self.sample is not None and self.sample < 1:
             raise UsageError(f"--sample {self.sample}: must be 1 or more")
         others = {"--class-model": self.class_model, "--group-depth": self.group_depth, "--sample": self.sample}
@@ -65,27 +71,34 @@ class SegmentOptions:
 
 
 def segment_folder(
-    images: str | Path | Collection, to: Destination, pipeline: Pipeline, options: SegmentOptions | None = None
+    images: str | Path | Collection, to: Destination, method: Method, options: SegmentOptions | None = None
 ) -> list[Row]:
     """Brings the folder up to date, and returns its rows. `images` is a folder, a photo, `tfds:NAME`, or groups."""
-    segmenting = Segmenting(images, to, pipeline, options or SegmentOptions())
+    segmenting = Segmenting(images, to, method, options or SegmentOptions())
     run, leads = segmenting.run, to.processes.leads
     with run.writing(segmenting.manifest()):
         if leads:
             segmenting.photos.fetch()
         segmenting.sort()
-        share = to.processes.share(segmenting.photos.groups, smallest_piece=10 * pipeline.config.relevance.sample)
-        corrected, fresh = split_settled(segmenting.plan(share))
-        corrected += run.plan_missing(**segmenting.wanted)
+        share = to.processes.share(segmenting.photos.groups, smallest_piece=10 * method.config.relevance.sample)
+        # Groups that are new to a large run are planned as their turn comes, so that its first masks come at once.
+        later = {name: paths for name, paths in share.items() if not any(path in run.journal for path in paths)}
+        later = later if to.processes.count == 1 and sum(map(len, later.values())) > _PLANNED_AT_ONCE else {}
+        settled, fresh = split_settled(segmenting.plan({name: share[name] for name in share if name not in later}))
+        settled += run.plan_missing(**segmenting.wanted)
         if leads:
-            segmenting.announce()
+            segmenting.announce(bool(fresh or later))
         run.say_plans()
         to.processes.wait_for_all()
         if segmenting.options.sample:
-            pipeline.warm_up()
-        start, members = time.perf_counter(), segmenting.with_samples(fresh)
-        run.complete("Following corrections", corrected, render=segmenting.render_correction)
-        run.complete("Segmenting", members, *pipeline.segmenting(), render=segmenting.render, total=len(fresh))
+            method.pipeline.warm_up()
+        start = time.perf_counter()
+        if later:
+            run.corrections.settle()
+        if total := len(fresh) + sum(map(len, later.values())):
+            segmenting.segment(itertools.chain(fresh, segmenting.planned(later, settled)), total)
+        run.note_plans()
+        run.complete("Following corrections", settled, render=segmenting.render_correction)
         run.gather()
         rows = segmenting.rows()
         if leads:
@@ -118,14 +131,14 @@ class Segmenting:
     """Making one refuses all that can be refused, and changes nothing."""
 
     def __init__(
-        self, images: str | Path | Collection, to: Destination, pipeline: Pipeline, options: SegmentOptions
+        self, images: str | Path | Collection, to: Destination, method: Method, options: SegmentOptions
     ) -> None:
         if isinstance(images, Collection):
             whole, origin = images, None
         else:
             whole = tfds.collect_any(images, to.out / "photos", options.group_depth)
             origin = str(images if tfds.is_dataset(images) else Path(images).resolve())
-        self.pipeline, self.options, self.run = pipeline, options, FolderRun(whole, to, Kind.MASKS, origin=origin)
+        self.method, self.options, self.run = method, options, FolderRun(whole, to, Kind.MASKS, origin=origin)
         self.photos, earlier = whole.sampled(options.sample) if options.sample else whole, self.run.folder.manifest
         if options.sample and earlier and not earlier["sample"]:
             raise UsageError(f"{to.out}: holds a full run, which --sample would replace; choose another --out")
@@ -136,17 +149,39 @@ class Segmenting:
         self.wanted: Row = {"exports": self.exports, "cutouts": None if is_usual else vars(options.cutouts)}
         datasets = (file for kind, file in (DATASET_FILES | {"yolo": yolo.DATA}).items() if kind in self.exports)
         self.run.folder.require_replaceable(SUMMARIES, FIRST_PAGE, *datasets)
-        matched = match_models(options.class_model, self.photos, pipeline) if options.class_model else {}
+        if options.workers != 1 and len(self.photos) - len([*self.run.journal]) >= workers.WORTH_STARTING:
+            workers.import_meanwhile("cbnc_jax.coseg.pipeline", Worker.__module__)
+        # Weights and devices that are of no use are refused now, unless this folder has been made with them.
+        identity = method.identity()
+        self._identity = fingerprint(identity)
+        if method.device or earlier.get("method") != self._identity:
+            self.pipeline.load()
+        matched = {}
+        if options.class_model:
+            from cbnc_jax.batch.fit import match_models
+
+            matched = match_models(options.class_model, self.photos, self.pipeline)
         self.models = {group: model for group, (_, model) in matched.items()}
         # A photo's class is its group, unless that is served by a model of another name.
         self.served_by = {group: name for group, (name, _) in matched.items() if name != self.photos.label(group)}
         # Numbers are only ever added, so that the label images of earlier runs stay true.
         self.classes: dict[str, int] = dict(earlier.get("classes", {}))
-        self.sorting = Sorting(self.run, pipeline) if options.groups == "auto" else None
+        self.sorting = None
+        if options.groups == "auto":
+            from cbnc_jax.batch.sorting import Sorting
+
+            self.sorting = Sorting(self.run, self.pipeline)
         self._take_groups()
         self.guidance, self.bases = Guidance(self.run, options.examples), dict[str, Basis]()
         # A trial is timed, so it reuses nothing.
-        self._method = [REVISION, pipeline.identity(), not options.sample or time.time_ns()]
+        self._method = [REVISION, identity, not options.sample or time.time_ns()]
+        pictured = MOST_THUMBNAILS / max(len(self.photos), 1)
+        self._outputs = Outputs(self.photos.root, self.exports, self.classes, options.cutouts, pictured)
+        self.render = self._outputs.of_member
+
+    @property
+    def pipeline(self) -> "Pipeline":
+        return self.method.pipeline
 
     def sort(self) -> None:
         """With `--groups auto`, the leader finds the groups of the new photos, and all take them."""
@@ -156,8 +191,11 @@ class Segmenting:
             self.run.gather()
             self._take_groups()
 
-    def announce(self) -> None:
-        announce(self.pipeline, self.photos, fitting=not (self.models or self.options.examples or self.sorting))
+    def announce(self, has_work: bool) -> None:
+        if has_work:
+            from cbnc_jax.batch.fit import announce
+
+            announce(self.pipeline, self.photos, fitting=not (self.models or self.options.examples or self.sorting))
         label = self.photos.label
         if served := [f"{self.served_by.get(group, label(group))} for {label(group)}" for group in self.models]:
             log.info("Class models: %s", some_of(served))
@@ -171,8 +209,9 @@ class Segmenting:
             **({"examples": str(self.options.examples.resolve())} if self.options.examples else {}),
             "exports": self.exports,
             "cutouts": vars(self.options.cutouts),
-            "settings": dataclasses.asdict(self.pipeline.config),
-            "weights": self.pipeline.extractor.weight_digests,
+            "settings": dataclasses.asdict(self.method.config),
+            "weights": self.method.weight_digests,
+            "method": self._identity,
             "versions": {"cbnc-jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
             "classes": self.classes,
         }
@@ -183,9 +222,34 @@ class Segmenting:
         self.run.identify(itertools.chain(*samples, *share.values()))
         return [job for name, paths in share.items() for job in self._plan_group(name, paths)]
 
+    def planned(self, share: dict[str, list[str]], settled: list[Job]) -> Iterator[Job]:
+        """The same jobs, a few at a time. Those that need no model are added to `settled` instead."""
+        for name, paths in share.items():
+            paths = [*dict.fromkeys([*self.basis(name).sample, *paths])]
+            for start in range(0, len(paths), _PIECE):
+                own, fresh = split_settled(self.plan({name: paths[start : start + _PIECE]}))
+                settled += own
+                yield from fresh
+
+    def segment(self, jobs: Iterable[Job], total: int) -> None:
+        """Stores the results of that many jobs, with workers where they pay."""
+        pipeline = self.pipeline
+        can_share = pipeline.is_built_in and not (self.options.sample or self.sorting)
+        if seats := workers.seats(pipeline.devices.all, self.options.workers if can_share else 1, total):
+            log.info("Workers: %d.", len(seats))
+            method = Method(pipeline.config, pipeline.devices.all[0].platform)
+            start = functools.partial(Worker, method, self._outputs, self.run.folder.scratch)
+            pieces = self._pieces(jobs, min(_PIECE, math.ceil(total / 4 / len(seats))))
+            self.run.complete(
+                "Segmenting", (), lambda _: workers.in_workers(start, pieces, seats), render=None, total=total
+            )
+        else:
+            members = itertools.chain.from_iterable(self._pieces(jobs, _PLANNED_AT_ONCE, 1))
+            self.run.complete("Segmenting", members, *pipeline.segmenting(), render=self.render, total=total)
+
     def basis(self, name: str) -> Basis:
         if name not in self.bases:
-            model, teachers = self.models.get(name), self.guidance.teachers(name, self.pipeline.config.relevance.sample)
+            model, teachers = self.models.get(name), self.guidance.teachers(name, self.method.config.relevance.sample)
             self.run.identify(sample := [] if model and not teachers else self.sample(name))
             digests = [self.run.identities[path].digest for path in sample]
             made_from = [
@@ -195,37 +259,39 @@ class Segmenting:
             self.bases[name] = Basis(sample, [*teachers], fingerprint([self._method, name, *made_from]))
         return self.bases[name]
 
-    def group(self, name: str) -> Group:
-        (sample, teachers, _), given = self.basis(name), self.models.get(name)
+    def group(self, name: str) -> "Group":
+        from cbnc_jax.coseg.members import Group
+
+        (sample, teachers, key), given = self.basis(name), self.models.get(name)
         further, label = len({*teachers} - {*sample}), self.photos.label(name)
         return Group(
-            None if teachers else given, len(sample), label, further, given, bool(teachers), self._is_left_over(name)
+            None if teachers else given,
+            len(sample),
+            label,
+            further,
+            given,
+            bool(teachers),
+            self._is_left_over(name),
+            key,
         )
 
-    def members(self, name: str, group: Group, jobs: Sequence[Job]) -> list[Job]:
+    def members(self, name: str, group: "Group", jobs: Sequence[Job]) -> list[Job]:
         """A group's jobs, after the photos that its model is made from, unless it has one."""
+        from cbnc_jax.coseg.members import Member
+
         (sample, teachers, _), todo, members = self.basis(name), {job.name: job for job in jobs}, []
         for path in dict.fromkeys([*([] if group.model else sample + teachers), *todo]):
             lessons = self.guidance.lessons(name, path) if path in teachers and not group.model else ()
-            member = Member(group, str(self.photos.root / path), None, path in todo, self.guidance.marks(path), lessons)
+            member = Member(group, f"{self.photos.root}/{path}", None, path in todo, self.guidance.marks(path), lessons)
             member.recall = functools.partial(self.sorting.features, path) if self.sorting else None
-            members.append(dataclasses.replace(todo.get(path, Job(None, path)), value=member))
+            job = todo.get(path) or Job(None)
+            members.append(Job(member, path, job.key, job.facts))
         return members
-
-    def with_samples(self, jobs: Sequence[Job]) -> list[Job]:
-        by_group = itertools.groupby(jobs, lambda job: job.facts["group"])
-        return [member for name, own in by_group for member in self.members(name, self.group(name), [*own])]
-
-    def render(self, job: Job) -> tuple[Row, Files]:
-        member: Member = job.value
-        if member.result.error:
-            raise ImageError(member.result.error)
-        job.facts["unread"] = member.group.unread or None
-        row, files = self._outputs(job, member.result, member.photo)
-        return row | {"source": "example" if member.marks else "model"}, files
 
     def render_correction(self, job: Job) -> tuple[Row, Files]:
         """A mask that the user corrected or judged stays, and all else is made from it. The photo may be missing."""
+        from cbnc_jax.coseg.segment import Result
+
         file, known = self.run.to.out / self.run.image(job.name), self.run.journal[job.name].facts
         photo = read_photo(self.photos.root / job.name, WORKING_PIXELS) if job.key else None
         shape = photo.shape if photo else (known["row"]["height"], known["row"]["width"])
@@ -238,7 +304,9 @@ class Segmenting:
         result = Result(status, shape, float(mask.any()), relevance=small, refined=small, certainty=float(mask.any()))
         if photo and mask.any() and NEED_INSTANCES.intersection(self.exports):
             result = self.pipeline.with_objects(result, photo, mask)
-        row, files = self._outputs(job, result, photo, mask * np.uint8(255))
+        is_rejected = self.guidance.verdict(job.name) == "rejected"
+        outputs = dataclasses.replace(self._outputs, exports=()) if is_rejected else self._outputs
+        row, files = outputs.of_result(job, result, photo, self.guidance.marks(job.name), mask * np.uint8(255))
         if judged and known.get("row", {}).get("status") == status:
             row |= {score: known["row"][score] for score in ("presence", "certainty")}
         return row | {"source": "example" if self.guidance.marks(job.name) else "model"} if judged else row, files
@@ -255,7 +323,10 @@ class Segmenting:
     def write_summaries(self, rows: Sequence[Row]) -> None:
         photos, groups = self.photos, {*map(class_of, rows)}
         categories = {name: {"id": n, "name": photos.label(name)} for name, n in self.classes.items() if name in groups}
-        pages = mask_pages(photos.root.resolve().name, self.pipeline.config.preset, rows, self.run.stems, photos.label)
+        out = self.run.to.out
+        there = {file.relative_to(out).as_posix() for file in out.glob(THUMBNAIL.format("**/*"))}
+        thumbnails = {path: file for path, stem in self.run.stems.items() if (file := THUMBNAIL.format(stem)) in there}
+        pages = mask_pages(photos.root.resolve().name, self.method.config.preset, rows, thumbnails, photos.label)
         exported = [row for row in rows if row.get("review") != "rejected"]
         entries = entries_of(self.run, exported, categories) if TRAINING_EXPORTS.intersection(self.exports) else []
         datasets = export_dataset(self.exports, entries, categories)
@@ -287,7 +358,7 @@ class Segmenting:
         return f"Estimate for all {len(whole)} photos: {duration} (h:mm:ss) and {space / 1e6:,.1f} MB of disk."
 
     def sample(self, group: str) -> list[str]:
-        return sample_of(self.photos.groups[group], self.pipeline.config.relevance.sample)
+        return sample_of(self.photos.groups[group], self.method.config.relevance.sample)
 
     def _take_groups(self) -> None:
         if self.sorting:
@@ -297,7 +368,19 @@ class Segmenting:
                 self.classes.setdefault(self.served_by.get(group, group), len(self.classes) + 1)
 
     def _is_left_over(self, group: str) -> bool:
-        return bool(self.sorting) and group == UNGROUPED
+        return self.sorting is not None and group == UNGROUPED
+
+    def _pieces(self, jobs: Iterable[Job], most: int, least: int | None = None) -> Iterator[list[Job]]:
+        """Members of whole groups where they fit, and else of a part of a group, after the photos of its model."""
+        piece: list[Job] = []
+        for name, own in itertools.groupby(jobs, lambda job: job.facts["group"]):
+            group = self.group(name)
+            while part := [*itertools.islice(own, max(most, 3 * group.sample))]:
+                piece += self.members(name, group, part)
+                if len(piece) >= (least or most / 2):
+                    yield piece
+                    piece = []
+        yield from [piece] * bool(piece)
 
     def _plan_group(self, name: str, paths: list[str]) -> list[Job]:
         known, group_key = self.run.identities, self.basis(name).key
@@ -327,41 +410,7 @@ class Segmenting:
             job.facts |= {"judged": True} | ({} if job.facts["correction"] else {"key": own_key})
         return jobs
 
-    def _outputs(
-        self, job: Job, result: Result, photo: Photo | None, corrected: np.ndarray | None = None
-    ) -> tuple[Row, Files]:
-        soft = result.grey_mask() if corrected is None else corrected
-        mask, stem = cv2.threshold(soft, 127, 255, cv2.THRESH_BINARY)[1], self.run.stems[job.name]
-        left, top, width, height = cv2.boundingRect(mask)
-        row = {
-            "group": job.facts["group"],
-            **({"class_model": category} if (category := job.facts.get("category")) else {}),
-            "status": result.status,
-            "presence": round(result.presence, 4),
-            "certainty": round(result.certainty, 4),
-            "width": result.shape[1],
-            "height": result.shape[0],
-            "area": cv2.countNonZero(mask),
-            "box": [left, top, left + width, top + height] if width else None,
-        }
-        if photo:
-            job.facts["look"] = look_of(photo.pixels)
-        exports = [] if self.guidance.verdict(job.name) == "rejected" else self.exports
-        stored, marks = None, self.guidance.marks(job.name)
-        if photo and NEED_THE_PHOTO.intersection(exports):
-            stored = read_photo(self.photos.root / job.name, srgb=False)
-        is_given = bool(job.facts["correction"] or (marks and marks.is_whole))
-        origin: Origin = "user" if is_given else "marks" if marks else "model"
-        label, cutouts = self.classes.get(category or job.facts["group"], 0), self.options.cutouts
-        return row, {
-            self.run.image(job.name): None if job.facts["correction"] else encode(mask),
-            THUMBNAIL.format(stem): photo and thumbnail(photo.pixels, result.relevance, result.refined),
-            **export_images(
-                exports, stem, mask, soft, lambda: result.instances_in(mask > 0), stored, label, cutouts, origin
-            ),
-        }
 
-
-def _model_digest(model: ClassModel) -> str:
+def _model_digest(model: "ClassModel") -> str:
     arrays = [model.mean, model.direction, model.prototype, model.agreement, *[model.examples] * bool(model.examples)]
     return fingerprint([array.tolist() for array in arrays])

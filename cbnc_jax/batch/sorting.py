@@ -12,15 +12,13 @@ from cbnc_jax.coseg.members import Group, Member
 from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.coseg.segment import PhotoFeatures
 from cbnc_jax.errors import CbncError, UsageError, log
-from cbnc_jax.io.collection import Collection
+from cbnc_jax.io.collection import UNGROUPED, Collection
 from cbnc_jax.runtime.folder_run import FolderRun
 from cbnc_jax.runtime.programs import fetched
 from cbnc_jax.runtime.runner import Job, cached, on_host, run
 from cbnc_jax.store.cache import Arrays, Cache
 from cbnc_jax.store.files import fingerprint
 from cbnc_jax.store.manifest import PRIVATE
-
-UNGROUPED = "ungrouped"
 
 _KINDS = "/kinds"  # The record of each photo's kind, by its digest. So a photo keeps it under any name.
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from cbnc_jax import __version__
 from cbnc_jax.errors import CbncError, UsageError, log
-from cbnc_jax.features.memory import collect_seldom, keep_freed_memory
 from cbnc_jax.report.tables import printable
+from cbnc_jax.runtime.tuning import collect_seldom, keep_freed_memory, keep_traces
 
 # The module that holds each command, and its purpose.
 COMMANDS = {
@@ -38,7 +38,9 @@ class _Messages(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if all was done, 1 if some inputs failed or the run stopped, and 2 for a wrong call."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        keep_traces()
     parser = argparse.ArgumentParser(prog="cbnc", description="Masks of the object that photos share, with no labels.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -18,6 +18,7 @@ from cbnc_jax.errors import UsageError, log
 from cbnc_jax.exports import CutoutConfig, Export
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, joined
+from cbnc_jax.runtime.tuning import share_the_gpu
 from cbnc_jax.settings import flat_settings
 from cbnc_jax.store.manifest import Kind
 
@@ -34,23 +35,25 @@ def segment(arguments: list[str]) -> int:
     add("--class-model", type=str | None, metavar="FILE", help="Apply models from `cbnc fit`, or `null`.")
     _add_examples_option(parser)
     add("--sample", type=int | None, metavar="N", help="Try N photos a group; estimate time and disk.")
+    add("--workers", type=int | None, metavar="N", help="Processes on this machine; by default, as many as pay.")
     add("--cutouts", type=CutoutConfig, default=CutoutConfig())
     add("--cluster", type=DistributedConfig, default=DistributedConfig())
     remembered = ("groups", "group_depth", "class_model", "examples", *flat_settings(CutoutConfig(), "cutouts."))
     config, given = parser.read(arguments, _starting_point, remembered)
 
     from cbnc_jax.batch.segment import SegmentOptions, segment_folder
-    from cbnc_jax.coseg.pipeline import Pipeline
+    from cbnc_jax.coseg.method import Method
     from cbnc_jax.runtime.folder_run import Destination, any_failed
 
     class_model, examples = (name and Path(name) for name in (given.class_model, given.examples))
     exports = frozenset(given.export or ())
     options = SegmentOptions(
-        exports, class_model, given.group_depth, given.sample, examples, given.cutouts, given.groups
+        exports, class_model, given.group_depth, given.sample, examples, given.cutouts, given.groups, given.workers
     )
+    share_the_gpu()
     with joined(given.cluster) as processes:
         to = Destination(Path(given.out), given.prune, processes)
-        rows = segment_folder(given.images, to, Pipeline(config, given.device), options)
+        rows = segment_folder(given.images, to, Method(config, given.device), options)
         return int(processes.leads and any_failed(rows))
 
 

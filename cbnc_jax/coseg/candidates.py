@@ -18,6 +18,7 @@ from cbnc_jax.coseg.sums import FeatureBatch, merged, padded, total
 from cbnc_jax.linalg import TINY, exact_matmul, unit
 from cbnc_jax.linalg.moments import Moments, weighted_moments
 from cbnc_jax.models import folding
+from cbnc_jax.runtime.compiled import Kept
 
 _CANDIDATES = 32
 _CENTRING = 0.5  # The share of the group's mean that is taken off. With none, all candidates climb to the scene.
@@ -44,7 +45,7 @@ def choose_object(
     means = padded([*map(_photo_means, batches)])
     weights, mean = _weigh(means)
     weighted = list(zip(batches, weights, strict=False))
-    chosen = _search(weighted, mean, config)[0]
+    chosen, _ = _search(weighted, mean, config)
     contrasts, objects = zip(*(_extent(*each, mean, chosen) for each in weighted), strict=True)
     direction, prototype, agreement = _conclude(
         total(contrasts), chosen, padded(objects), means, config.prototype_weight
@@ -57,22 +58,24 @@ def choose_object(
 def recurring_things(batches: Sequence[FeatureBatch], config: RelevanceConfig) -> Directions:
     """All the candidates, best first. Many end on the same thing."""
     weights, mean = _weigh(padded([*map(_photo_means, batches)]))
-    return _search(list(zip(batches, weights, strict=False)), mean, config)
+    return _search(list(zip(batches, weights, strict=False)), mean, config)[1]
 
 
-def _search(weighted: Sequence[tuple[FeatureBatch, Weights]], mean: Array, config: RelevanceConfig) -> Directions:
+def _search(
+    weighted: Sequence[tuple[FeatureBatch, Weights]], mean: Array, config: RelevanceConfig
+) -> tuple[Array, Directions]:
     support = total(_start(*each, mean) for each in weighted)
     for _ in range(config.rounds + 2):
         support = total([_climb(*each, mean, support.found) for each in weighted])
     return _ranked(support, config.recurrence_weight)
 
 
-@jax.jit
+@Kept
 def _photo_means(batch: FeatureBatch) -> Float[Array, "n d"]:
     return batch.keep_valid(_directions(batch).mean((1, 2)))
 
 
-@jax.jit
+@Kept
 def _weigh(means: list[Float[Array, "n d"]]) -> tuple[list[Weights], Float[Array, "d"]]:
     """Near-copies of a photo share one vote. Returns each batch's weights, and what to take off every feature."""
     weights = _share_of_vote(_copies(means))
@@ -80,7 +83,7 @@ def _weigh(means: list[Float[Array, "n d"]]) -> tuple[list[Weights], Float[Array
     return jnp.split(weights, len(means)), _CENTRING * mean
 
 
-@jax.jit
+@Kept
 def _start(batch: FeatureBatch, weights: Weights, mean: Array) -> Support:
     """Each candidate leans along a random direction of its own, the same in every photo and in every run."""
     centred = _directions(batch, mean)
@@ -89,7 +92,7 @@ def _start(batch: FeatureBatch, weights: Weights, mean: Array) -> Support:
     return _support(batch, weights, centred, jax.nn.softmax(logits, (2, 3)), jnp.zeros(logits.shape[:2], jnp.float32))
 
 
-@jax.jit
+@Kept
 def _climb(batch: FeatureBatch, weights: Weights, mean: Array, candidates: Directions) -> Support:
     """Mean shift in which every photo has one say, however large the thing is in it."""
     centred = _directions(batch, mean)
@@ -99,13 +102,15 @@ def _climb(batch: FeatureBatch, weights: Weights, mean: Array, candidates: Direc
     return _support(batch, weights, centred, jnp.exp(likeness / 0.08), prior)
 
 
-@jax.jit
-def _ranked(support: Support, recurrence_weight: float) -> Directions:
+@Kept
+def _ranked(support: Support, recurrence_weight: float) -> tuple[Float[Array, "d"], Directions]:
+    """The best, and all."""
     score = support.prior + recurrence_weight * jnp.linalg.norm(jax.lax.stop_gradient(support.found), axis=1)
-    return unit(support.found[jnp.argsort(-score)])
+    ranked = unit(support.found[jnp.argsort(-score)])
+    return ranked[0], ranked
 
 
-@jax.jit
+@Kept
 def _extent(batch: FeatureBatch, weights: Weights, mean: Array, chosen: Array) -> tuple[Array, Float[Array, "n d"]]:
     """The chosen thing is often a part, such as a wheel. The whole is what is somewhat like it, and like an object."""
     directions, centred = _directions(batch), _directions(batch, mean)
@@ -117,7 +122,7 @@ def _extent(batch: FeatureBatch, weights: Weights, mean: Array, chosen: Array) -
     return batch.sum_valid(weights[:, None] * contrast), batch.keep_valid(objects)
 
 
-@jax.jit
+@Kept
 def _conclude(
     contrast: Array, chosen: Array, objects: list[Array], means: list[Array], prototype_weight: float
 ) -> tuple[Array, Array, Array]:
@@ -140,7 +145,7 @@ def _conclude(
     return unit(direction), prototype, jnp.clip(expected, 0, MAX_AGREEMENT)
 
 
-@jax.jit
+@Kept
 def _left_out(batch: FeatureBatch, weights: Weights, direction: Array) -> Moments:
     """Of each patch's feature, joined by how much relevance it lacks and by its photo's range of scores."""
     assert batch.attention and batch.attention.objectness is not None
@@ -152,7 +157,7 @@ def _left_out(batch: FeatureBatch, weights: Weights, direction: Array) -> Moment
     return weighted_moments(points.reshape(lack.size, -1), jnp.repeat(weights, lack[0].size))
 
 
-@jax.jit
+@Kept
 def _lifted(direction: Array, moments: Moments) -> Float[Array, "d"]:
     """A skater's arms and a car's windows are surely of an object, and half relevant. Ridge regression lifts them."""
     return unit(direction + moments.mean[-1] * moments.solve(moments.covariance[:-2, -2], _RIDGE))

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from cbnc_jax.coseg.candidates import choose_object
@@ -17,6 +19,7 @@ from cbnc_jax.features.extractor import Attention
 from cbnc_jax.linalg import TINY, exact_matmul, no_gradient
 from cbnc_jax.linalg.eigen import power_iteration
 from cbnc_jax.linalg.moments import Moments, weighted_moments
+from cbnc_jax.runtime.compiled import Kept
 
 TOLERANCE = 1e-5
 
@@ -33,13 +36,13 @@ def fit_class_model(
 
 
 def fit_batches(batches: Sequence[FeatureBatch], config: RelevanceConfig) -> ClassModel:
-    images = total(jnp.sum(batch.valid, dtype=jnp.float32) for batch in batches)
+    images: Any = sum(batch.valid.sum(dtype=np.float32) for batch in batches)
     if config.method == "principal":
         mean, direction, residual = principal_direction(batches)
         # The paper has no presence score; one round of votes supplies what that needs.
         _, prototype, agreement = hold_vote(batches, mean, direction, 1, config.prototype_weight)
     else:
-        mean, residual = jnp.zeros(batches[0].features.shape[-1], jnp.float32), jnp.zeros_like(images)
+        mean, residual = jax.device_put((np.zeros(batches[0].features.shape[-1], np.float32), np.float32(0)))
         if config.method == "object":
             direction, prototype, agreement = choose_object(batches, config)
         else:
@@ -57,14 +60,14 @@ def principal_direction(
     return moments.mean, jnp.where(ahead > 0, -direction, direction), residual
 
 
-@jax.jit
+@Kept
 def _moments(batch: FeatureBatch) -> Moments:
     _, height, width, channels = batch.features.shape
     weights = jnp.repeat(batch.valid.astype(jnp.float32), height * width)
     return weighted_moments(batch.features.astype(jnp.float32).reshape(-1, channels), weights)
 
 
-@jax.jit
+@Kept
 def _first_eigenvector(moments: Moments) -> tuple[Float[Array, "d"], Float[Array, ""]]:
     moments = no_gradient(moments, 'power iteration has no gradient; fit with PRESETS["default"].relevance')
     start = jax.random.normal(jax.random.key(0), moments.mean.shape, jnp.float32)
@@ -72,7 +75,7 @@ def _first_eigenvector(moments: Moments) -> tuple[Float[Array, "d"], Float[Array
     return pair.vectors[0], pair.residuals[0] / (pair.values[0] + TINY)
 
 
-@jax.jit
+@Kept
 def _border_balance(batch: FeatureBatch, mean: Float[Array, "d"], direction: Float[Array, "d"]) -> Float[Array, ""]:
     rim = batch.features[:, border(*batch.features.shape[1:3])].astype(jnp.float32)
     return batch.sum_valid(jnp.sign(exact_matmul(rim - mean[None, None], direction)).sum(1))

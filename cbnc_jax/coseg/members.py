@@ -17,7 +17,7 @@ from cbnc_jax.io.marks import Marks
 from cbnc_jax.io.pixels import Pixels
 from cbnc_jax.runtime.programs import Devices
 
-_FIT_BATCH = 8
+_FIT_ON_CPU, _FIT_ON_OTHERS = 8, 32  # Photos at a time.
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,6 +35,7 @@ class Group:
     prior: ClassModel | None = None
     has_marks: bool = False
     left_over: bool = False
+    key: str = ""  # Equal in copies that would get the same model.
     unread: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -63,9 +64,10 @@ class Member:
 
 def in_fit_batches(devices: Devices, members: Sequence[Member], *beside: Sequence[Any]) -> list[tuple[Any, ...]]:
     """On the first device: each batch of class features, and after it the same rows of each sequence `beside`."""
-    first_device, batches = Devices(devices.all[:1], _FIT_BATCH), []
+    size = _FIT_ON_CPU if devices.all[0].platform == "cpu" else _FIT_ON_OTHERS
+    first_device, batches = Devices(devices.all[:1], size), []
     rows = list(zip((member.features.for_class[:3] for member in members if member.features), *beside, strict=True))
-    for start in range(0, len(rows), _FIT_BATCH):
-        (features, *others), *rest = first_device.gather(rows[start : start + _FIT_BATCH])
-        batches.append((FeatureBatch(features, np.arange(_FIT_BATCH) < len(rows) - start, *others), *rest))
+    for start in range(0, len(rows), size):
+        (features, *others), *rest = first_device.gather(rows[start : start + size])
+        batches.append((FeatureBatch(features, np.arange(size) < len(rows) - start, *others), *rest))
     return batches

@@ -9,7 +9,6 @@ import functools
 import itertools
 from collections.abc import Generator, Iterable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -22,18 +21,17 @@ from cbnc_jax.coseg.fitting import TOLERANCE, fit_batches
 from cbnc_jax.coseg.hints import hints_of
 from cbnc_jax.coseg.kinds import is_mixed
 from cbnc_jax.coseg.members import Group, Member, in_fit_batches
+from cbnc_jax.coseg.method import WORKING_PIXELS, Method
 from cbnc_jax.coseg.relevance import sharing
 from cbnc_jax.coseg.segment import PhotoFeatures, Result, Segmentation, looks_of, segment_photo
-from cbnc_jax.coseg.settings import CosegConfig, shortened
+from cbnc_jax.coseg.settings import CosegConfig
 from cbnc_jax.coseg.teaching import Teacher
 from cbnc_jax.errors import ImageError, UsageError, log
 from cbnc_jax.features.extractor import Backbone, Extractor
-from cbnc_jax.features.memory import release_freed_memory
 from cbnc_jax.io.images import Photo, read_photo
 from cbnc_jax.io.marks import Marks, Region, Stroke
 from cbnc_jax.io.pixels import Mask, Pixels, resize
 from cbnc_jax.models import folding
-from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.patch_heads import load_patch_heads
 from cbnc_jax.refine.crf import crf_refine
 from cbnc_jax.refine.grabcut import grabcut_refiner
@@ -42,12 +40,10 @@ from cbnc_jax.refine.refiner import HostRefiner, Refiner, snap_to_edges, upsampl
 from cbnc_jax.refine.tidy import tidied
 from cbnc_jax.runtime.programs import Program, fetched, local_devices
 from cbnc_jax.runtime.runner import Job, Ready, Stage, on_host, reopen, stream
+from cbnc_jax.runtime.tuning import release_freed_memory
 
 if TYPE_CHECKING:
     from cbnc_jax.coseg.drawing import Drawer
-
-# Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
-WORKING_PIXELS = 750_000
 
 # A photo whose thumbnail spans no more grey levels than this shows nothing. A ViT would still find "structure".
 _BLANK_RANGE = 5
@@ -63,7 +59,7 @@ _SEVERAL_KINDS = (
 )
 
 
-class Pipeline:
+class Pipeline(Method):
     """A configuration bound to its devices. The networks load when they are first needed.
 
     With a `memory`, a file that is in it is neither read nor described again.
@@ -76,12 +72,16 @@ class Pipeline:
         backbone: Backbone | None = None,
         refiner: Refiner | None = None,
     ) -> None:
-        self.config, self.devices, self._backbone = config, local_devices(device, config.batch_size), backbone
-        folder = Path(config.weights).expanduser() if config.weights else None
-        is_read = config.cut.trim or config.relevance.method == "object"
+        super().__init__(config, device)
+        self.pipeline, self.devices, self._backbone = self, local_devices(device, config.batch_size), backbone
+        self._has_heads &= backbone is None
+        self._has_network &= refiner is None
+        if backbone is not None:
+            self.weight_digests = {}
+        self.is_built_in = backbone is None and refiner is None
         with self.devices.default():
-            self._heads = load_patch_heads(folder) if is_read and backbone is None else None
-            self._network = load_outline_network(folder) if config.refine.method == "network" and not refiner else None
+            self._heads = load_patch_heads(self._folder) if self._has_heads else None
+            self._network = load_outline_network(self._folder) if self._has_network else None
         untrained: dict[str, Refiner] = {
             "crf": functools.partial(crf_refine, config=config.refine.crf),
             "grabcut": grabcut_refiner(config.refine.grabcut),
@@ -109,13 +109,14 @@ class Pipeline:
             return None
         from cbnc_jax.coseg.drawing import Drawer
 
-        return Drawer(self.config.sam, self.config.sam_size, self.config.precision, self.devices)
+        precision: Any = self.devices.dtype(self.config.precision).name
+        return Drawer(self.config.sam, self.config.sam_size, precision, self.devices)
 
     @property
     def backbone_id(self) -> str:
         """Weights are named by their digest, so a model means the same from the hub as from a folder."""
         features = self.config.class_features
-        weights = self.extractor.weight_digests.get(features.model, "own backbone")
+        weights = self.weight_digests.get(features.model, "own backbone")
         return f"{features.facet} at {features.size} px of {weights[:16]}"
 
     @functools.cached_property
@@ -126,15 +127,14 @@ class Pipeline:
         )
 
     def features_from(self, leaves: Sequence[np.ndarray]) -> PhotoFeatures:
-        return jax.tree.unflatten(jax.tree.structure(self.blank_features), leaves)
+        blanks, structure = jax.tree.flatten(self.blank_features)  # Another machine may have chosen another precision.
+        return jax.tree.unflatten(
+            structure, [np.asarray(x, like.dtype) for x, like in zip(leaves, blanks, strict=True)]
+        )
 
-    def identity(self) -> dict[str, Any]:
-        """The settings that masks depend on, with weights named by their digest."""
-        settings: dict[str, Any] = dataclasses.asdict(self.config) | {"preset": None, "batch_size": None}
-        for features in (settings["class_features"], settings["graph_features"]):
-            features["model"] = self.extractor.weight_digests.get(features["model"])
-        settings["weights"] = [weights_digest(network) for network in (self._heads, self._network) if network] or None
-        return shortened(settings | {"sam": self.drawer and self.drawer.digest})
+    def load(self) -> None:
+        """Reads all weights now, and so refuses those that do not fit."""
+        _ = self.extractor, self.drawer
 
     def check(self, model: ClassModel, described: bool = False) -> ClassModel:
         """Refuses a model of other features. Those that the caller computed have no name, and are taken on trust."""
@@ -257,7 +257,7 @@ class Pipeline:
     def _fit_groups(self, backbone: str, jobs: Iterable[Job]) -> Generator[Job]:
         for group, members in itertools.groupby(jobs, lambda job: job.value.group):
             sample = list(itertools.islice(members, group.sample + group.further if group.model is None else 0))
-            group.unread = [job.name for job in sample if job.error]
+            group.unread = [job.name for job in sample if job.error] if sample else group.unread
             if any(job.is_open for job in sample):
                 group.model = self._model(group, backbone, sample)
             # Each photo is let go as it is passed on, and not when its group ends.
@@ -351,4 +351,5 @@ class Pipeline:
             on_device = None if isinstance(refiner, HostRefiner) else refiner
             return jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device, heads=heads))(*batch)
 
-        return Program(segment, (self._heads if config.cut.trim else None, self._network), self.devices)
+        networks = self._heads if config.cut.trim else None, self._network
+        return Program(segment, networks, self.devices, config if self.is_built_in else None)

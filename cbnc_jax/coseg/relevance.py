@@ -56,10 +56,11 @@ def presence(model: ClassModel, features: Float[Array, "h w d"]) -> Float[Array,
     return jnp.clip(cosine / jnp.maximum(model.agreement, 1e-6), 0, 1) * sharing(model)
 
 
-def sharing(model: ClassModel) -> Float[Array, ""]:
+def sharing(model: ClassModel) -> Float[Array, ""] | np.floating:
     """From 0 to 1: how surely the group's photos share anything. Only the method `object` asks, untaught."""
-    chance = jnp.interp(model.images, *_CHANCE)
-    return jnp.clip((model.agreement - chance) / _MARGIN, (model.method != "object") | (model.examples > 0), 1)
+    xp = jnp if isinstance(model.agreement, jax.Array) else np  # The host asks too, and should compile nothing.
+    chance = xp.interp(model.images, *_CHANCE)
+    return xp.clip((model.agreement - chance) / _MARGIN, (model.method != "object") | (model.examples > 0), 1)
 
 
 def contrast(model: ClassModel, features: Float[Array, "r c d"], relevance: Array, mask: Array) -> Float[Array, ""]:

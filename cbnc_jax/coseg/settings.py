@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features import settings as models
-from cbnc_jax.features.settings import FeatureConfig, Precision
+from cbnc_jax.features.settings import AnyPrecision, FeatureConfig
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.refine.settings import RefineConfig
 from cbnc_jax.settings import Settings, require_choice, within
@@ -103,7 +103,7 @@ class CosegConfig(Settings):
         class_features: The features that are compared between photos.
         graph_features: The features that are compared within a photo.
         close_up: Segment any object that leaves room a second time, on a crop round it.
-        precision: Of the ViT's matrix products; everything after it is float32.
+        precision: Of the ViT's matrix products; auto is the faster on this machine. All after it is float32.
         batch_size: Photos for each device at a time; null is 1 on a CPU and 32 on an accelerator.
         keep_aspect: Show the ViT each photo in its own proportions, with as many patches as the square would have.
         small_object: Look closer, on one or two crops, at objects thinner than this many patches; 0 never does.
@@ -119,7 +119,7 @@ class CosegConfig(Settings):
     cut: CutConfig = _SOFT_CUT
     refine: RefineConfig = RefineConfig("network", 256)
     close_up: bool = False
-    precision: Precision = "bfloat16"
+    precision: AnyPrecision = "auto"
     batch_size: int | None = within(None, 1, 4096)
     keep_aspect: bool = True
     small_object: float = within(2.0, 0, 1e3)

@@ -12,10 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 from cbnc_jax.coseg.relevance import border
 from cbnc_jax.features.extractor import Attention
 from cbnc_jax.linalg.moments import Moments, merge_moments
+from cbnc_jax.runtime.compiled import Kept
 
 _ROOM = 96  # Photos. The usual sample fits in it.
 
-_merge = jax.jit(merge_moments)
+_merge = Kept(merge_moments)
 
 
 class FeatureBatch(NamedTuple):
@@ -39,12 +40,12 @@ class FeatureBatch(NamedTuple):
         return -jnp.sum(directions * surroundings[:, None, None], axis=-1)
 
 
-@jax.jit
+@Kept
 def _add(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)
 
 
-@jax.jit
+@Kept
 def _zero(like: Any) -> Any:
     return jax.tree.map(lambda leaf: 0 * leaf, like)
 

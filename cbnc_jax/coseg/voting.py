@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from cbnc_jax.coseg.relevance import MAX_AGREEMENT, embed, object_feature, pool, recurring_relevance, step, stretch
 from cbnc_jax.coseg.sums import FeatureBatch, total
 from cbnc_jax.linalg import TINY, exact_matmul, unit
+from cbnc_jax.runtime.compiled import Kept
 
 # A photo's own vote counts a little, so that a single photo still has a guide.
 _SELF_WEIGHT = 0.1
@@ -43,12 +44,12 @@ def hold_vote(
     return _conclude(total(map(_sum, batches, cast)))
 
 
-@jax.jit
+@Kept
 def _sum(batch: FeatureBatch, cast: Votes) -> Votes:
     return jax.tree.map(batch.sum_valid, cast)
 
 
-@jax.jit
+@Kept
 def _first_votes(batch: FeatureBatch, mean: Array, guess: Array | None) -> Votes:
     ones = jnp.ones(len(batch.valid), jnp.float32)
     if guess is not None:
@@ -59,7 +60,7 @@ def _first_votes(batch: FeatureBatch, mean: Array, guess: Array | None) -> Votes
     return Votes(ones, ones, objects, salient - pool(directions, jnp.ones(directions.shape[:3], jnp.float32)))
 
 
-@jax.jit
+@Kept
 def _revise(batch: FeatureBatch, mean: Array, own: Votes, votes: Votes, prototype_weight: float) -> Votes:
     def one_photo(directions: Float[Array, "h w d"], salient: Float[Array, "h w"], own: Votes) -> Votes:
         others = jax.tree.map(lambda everyone, mine: everyone - (1 - _SELF_WEIGHT) * mine, votes, own)
@@ -78,7 +79,7 @@ def _salient(directions: Float[Array, "n h w d"], batch: FeatureBatch) -> Float[
     return step(stretch(batch.saliency(directions)), 0.65)
 
 
-@jax.jit
+@Kept
 def _conclude(votes: Votes) -> tuple[Array, Array, Array]:
     # A photo agrees with itself, so only pairs of different photos say what to expect of a new one.
     pairs = jnp.square(votes.weight) - votes.squared_weight

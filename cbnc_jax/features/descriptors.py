@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from cbnc_jax.errors import CbncError, ImageError
-from cbnc_jax.features.settings import DescriptorConfig
+from cbnc_jax.features.settings import DescriptorConfig, as_keyed
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.linalg import unit
@@ -42,14 +43,14 @@ class Describer:
     def __init__(self, config: DescriptorConfig, devices: Devices) -> None:
         self.config = config
         with devices.default():
-            self._backbone = backbone = load_backbone(config.backbone, jnp.dtype(config.precision), _RESNET_STAGES)
+            self._backbone = backbone = load_backbone(config.backbone, devices.dtype(config.precision), _RESNET_STAGES)
         if isinstance(backbone, ViT):
             self.stride, self.width = backbone.config.patch, backbone.config.width
         else:
             self.stride, self.width = _RESNET_STRIDE, backbone.config.widths[-1]
         require_multiple(config.size, self.stride, config.backbone)
         self.grid = config.size // self.stride
-        self.program = Program(_describe, backbone, devices)
+        self.program = Program(_describe, backbone, devices, ())
 
     def __call__(self, photos: Sequence[UInt8[np.ndarray, "_H _W 3"]], grid: int | None = None) -> list[Descriptor]:
         """Each photo as a square of `grid` patches a side; by default, of the configured size."""
@@ -67,7 +68,7 @@ class Describer:
             along = np.einsum("hwd,kd->hwk", patches, self._positional)
             patches = patches - np.einsum("hwk,kd->hwd", along, self._positional)
             patches /= np.linalg.norm(patches, axis=-1, keepdims=True) + 1e-12
-            return Descriptor(patches.astype(jnp.dtype(self.config.precision)), summary)
+            return Descriptor(patches.astype(jnp.dtype(as_keyed(self.config.precision))), summary)
 
         side = self.stride * (grid or self.grid)
         return [on_host(lambda pixels: resize(pixels, (side, side))), program.stage, on_host(finish)]
@@ -75,7 +76,10 @@ class Describer:
     @functools.cached_property
     def digest(self) -> str:
         """Changes if the descriptors would."""
-        return fingerprint([REVISION, self.config.size, self.config.precision, weights_digest(self._backbone)])
+        weights, precision = self._backbone, self.config.precision
+        if precision == "auto":  # Rounded alike on all machines.
+            weights = jax.tree.map(lambda leaf: np.asarray(leaf).astype(jnp.bfloat16), weights)
+        return fingerprint([REVISION, self.config.size, precision, weights_digest(weights)])
 
     @functools.cached_property
     def _positional(self) -> Float[np.ndarray, "k d"]:

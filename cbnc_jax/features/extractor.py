@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from cbnc_jax.errors import UsageError, traceable
-from cbnc_jax.features.settings import Facet, FeatureConfig, Precision
+from cbnc_jax.features.settings import AnyPrecision, Facet, FeatureConfig
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.linalg import unit
 from cbnc_jax.models import folding, hub
@@ -92,7 +92,7 @@ class Extractor:
     def __init__(
         self,
         configs: Sequence[FeatureConfig],
-        precision: Precision,
+        precision: AnyPrecision,
         devices: Devices,
         backbone: Backbone | None = None,
         keep_aspect: bool = False,
@@ -106,19 +106,18 @@ class Extractor:
             weights = backbone if is_pytree else jax.tree_util.Partial(backbone)
             self.program = Program(self._run_backbone, weights, devices)
             return
-        vits = {}
+        vits, self._dtype = {}, devices.dtype(precision)
         for config in configs:
             if config.model not in vits:
                 files = hub.locate(config.model)
                 self.weight_digests[config.model] = files.sha256
                 with devices.default():
-                    vits[config.model] = load_vit(files, jnp.dtype(precision))
+                    vits[config.model] = load_vit(files, self._dtype)
             require_multiple(config.size, vits[config.model].config.patch, config.model)
-        self._dtype = jnp.dtype(precision)
         if keep_aspect:
             self._patch_to_fold = {model: vit.config.patch for model, vit in vits.items()}
         understood = {model: heads for model in vits if heads and heads.backbone == self.weight_digests[model]}
-        self.program = Program(self._run_vits, (vits, understood), devices)
+        self.program = Program(self._run_vits, (vits, understood), devices, self.configs)
 
     def prepare(self, pixels: UInt8[np.ndarray, "H W 3"]) -> Inputs:
         """One row of input for `program`, which returns a `Patches` for each config."""

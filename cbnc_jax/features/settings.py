@@ -6,6 +6,7 @@ from cbnc_jax.settings import Settings, within
 
 Facet = Literal["keys", "tokens", "both"]
 Precision = Literal["bfloat16", "float32"]
+AnyPrecision = Literal["auto", "bfloat16", "float32"]
 
 IMAGENET_S16 = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 DINO_S8 = "timm/vit_small_patch8_224.dino"
@@ -36,9 +37,14 @@ class DescriptorConfig(Settings):
         backbone: A DINOv2 model, a timm ViT or a ResNet: its name on huggingface.co, its folder, or a ResNet's file,
             such as MoCo-v2's.
         size: Images are resized to a square of this side, a multiple of the backbone's stride.
-        precision: What matrix products read.
+        precision: What matrix products read; auto is the faster on this machine.
     """
 
     backbone: str = DINOV2_SMALL
     size: int = within(448, 64, 1024)
-    precision: Precision = "bfloat16"
+    precision: AnyPrecision = "auto"
+
+
+def as_keyed(precision: AnyPrecision) -> Precision:
+    """Results of `auto` are filed as of one type on all machines, so a run that resumes on another redoes nothing."""
+    return "bfloat16" if precision == "auto" else precision

@@ -19,7 +19,7 @@ _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Infor
 _VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
 _FRAMES = "give a video as a folder of its frames, such as `ffmpeg -i clip.mp4 -r 2 frames/%05d.jpg` writes"
 
-TOP_GROUP = "."
+TOP_GROUP, UNGROUPED = ".", "ungrouped"
 
 
 def subfolder(root: Path, names: tuple[str, ...]) -> Path:

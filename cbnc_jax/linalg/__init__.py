@@ -1,5 +1,6 @@
 """Linear algebra that knows nothing of images. Here, the arithmetic that stays float32 on every device."""
 
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import jax
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float
 from cbnc_jax.errors import UsageError
 
 TINY = 1e-30
+
+_CPU_INFO = Path("/proc/cpuinfo")
 
 Tree = TypeVar("Tree")
 
@@ -27,6 +30,13 @@ def unit(vectors: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
 def precision_for(dtype: DTypeLike) -> str | None:
     """Accelerators round float32 products down unless told not to."""
     return "highest" if dtype == jnp.float32 else None
+
+
+def has_bfloat16(device: jax.Device) -> bool:
+    """Whether it has instructions for products of that type that XLA is known to use."""
+    if device.platform == "cpu":
+        return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()
+    return not getattr(device, "compute_capability", "").startswith(("5.", "6.", "7."))  # NVIDIA's, before Ampere.
 
 
 def mixed_matmul(a: Array, b: Array) -> Array:

@@ -1,15 +1,16 @@
 """Finds a model's files: on the user's disk, in the Hugging Face cache, or by download."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-import huggingface_hub
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import constants
 
 from cbnc_jax.errors import CbncError, UsageError
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
+PATCH_HEADS, OUTLINES = "patch_heads.safetensors", "outlines.safetensors"
 
 # The revision and the SHA-256 of the weights that each preset was measured with.
 PINNED = {
@@ -54,14 +55,32 @@ def locate(name: str) -> ModelFiles:
                 raise UsageError(f"{file}: no such file; a local model is a folder that holds {WEIGHTS} and {CONFIG}")
     else:
         weights, config = (_fetch(name, file, revision) for file in (WEIGHTS, CONFIG))
-    with weights.open("rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+    sha256 = _digest(weights, (status := weights.stat()).st_size, status.st_ctime_ns)
     if expected not in (None, sha256):
         raise CbncError(f"{weights.resolve()}: this copy of {name} is damaged (wrong checksum); delete it and rerun")
     return ModelFiles(weights, config, sha256)
 
 
+def shipped(name: str, instead: Path | None = None) -> Path:
+    """A file of checkpoints/, which lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return (instead or (package if (package / "checkpoints").is_dir() else package.parent) / "checkpoints") / name
+
+
+@functools.cache
+def _digest(file: Path, *unless_changed: int) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def _fetch(name: str, file: str, revision: str | None) -> Path:
+    # The cache's layout is documented, and the client takes a tenth of a short run to import.
+    pinned = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots", revision or "", file)
+    if revision and pinned.is_file():
+        return pinned
+    import huggingface_hub
+    from huggingface_hub.errors import HFValidationError
+
     try:
         # `hf_hub_download` makes a request even with `local_files_only`.
         cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)

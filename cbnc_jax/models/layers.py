@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from cbnc_jax.linalg import mixed_matmul, precision_for
+from cbnc_jax.linalg import has_bfloat16, mixed_matmul, precision_for
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -42,6 +42,21 @@ def attention(
     value: Float[Array, "n s heads c"],
     bias: Float[Array, "heads #t s"] | None = None,
 ) -> Float[Array, "n t heads c"]:
+    if bias is None and _can_fuse(query):
+        fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+        return jax.lax.platform_dependent(
+            query, key, value, cuda=lambda *qkv: fused(*qkv).astype(jnp.float32), default=_attention
+        )
+    return _attention(query, key, value, bias)
+
+
+def _can_fuse(query: Array) -> bool:
+    """cuDNN's kernel never stores the scores. It cannot even be traced without a GPU that it supports."""
+    has_gpu = jax.export.default_export_platform() == "cuda" and has_bfloat16(jax.local_devices()[0])
+    return has_gpu and query.dtype == jnp.bfloat16 and query.shape[-1] == 64
+
+
+def _attention(query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
     n, tokens, heads, channels = query.shape
 
     def one_head(inputs: tuple[Array, ...]) -> Array:

@@ -56,12 +56,6 @@ class Weights(NamedTuple):
         return port(build, self.tensors, [Rule(".*", r"\g<0>")], str(self.path))
 
 
-def shipped(name: str) -> Path:
-    """A file of checkpoints/, which lies inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    return (package if (package / "checkpoints").is_dir() else package.parent) / "checkpoints" / name
-
-
 def weights_digest(model: nnx.Module) -> str:
     """Changes if any weight does."""
     digest = hashlib.sha256()

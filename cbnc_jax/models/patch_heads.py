@@ -8,11 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import TINY, unit
-from cbnc_jax.models import folding
+from cbnc_jax.models import folding, hub
 from cbnc_jax.models.layers import linear
-from cbnc_jax.models.own_files import read_weights, shipped
+from cbnc_jax.models.own_files import read_weights
 
-KIND, WEIGHTS = "trained pair of patch heads", "patch_heads.safetensors"
+KIND, WEIGHTS = "trained pair of patch heads", hub.PATCH_HEADS
 
 _WIDTH = 48
 _ODDS = 1e-4, 1 - 1e-4
@@ -55,5 +55,5 @@ class PatchHeads(nnx.Module):
 
 def load_patch_heads(folder: Path | None = None) -> PatchHeads:
     """From the folder of a run of `python -m train.coseg`. By default, those that are shipped."""
-    weights = read_weights(folder / WEIGHTS if folder else shipped(WEIGHTS), KIND)
+    weights = read_weights(hub.shipped(WEIGHTS, folder), KIND)
     return weights.fill(lambda: PatchHeads(weights.facts["channels"], weights.facts["backbone"], rngs=nnx.Rngs(0)))

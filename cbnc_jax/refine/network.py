@@ -11,13 +11,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Num, UInt8
 
+from cbnc_jax.models import hub
 from cbnc_jax.models.conv import enlarge
 from cbnc_jax.models.layers import kernel_init
-from cbnc_jax.models.own_files import read_weights, shipped
+from cbnc_jax.models.own_files import read_weights
 from cbnc_jax.refine.colours import anchor_weights, colour_evidence, opponent_colours, palette_membership
 from cbnc_jax.refine.links import colour_links, smoothed
 
-KIND, WEIGHTS = "trained outline network", "outlines.safetensors"
+KIND, WEIGHTS = "trained outline network", hub.OUTLINES
 
 Soft = TypeVar("Soft", Array, np.ndarray)
 
@@ -114,5 +115,5 @@ def settled(image: UInt8[Array, "H W 3"], belief: Float[Array, "H W"]) -> Float[
 
 def load_outline_network(folder: Path | None = None) -> OutlineNetwork:
     """From the folder of a run of `python -m train.coseg`. By default, the one that is shipped."""
-    weights = read_weights(folder / WEIGHTS if folder else shipped(WEIGHTS), KIND)
+    weights = read_weights(hub.shipped(WEIGHTS, folder), KIND)
     return weights.fill(lambda: OutlineNetwork(rngs=nnx.Rngs(0)))

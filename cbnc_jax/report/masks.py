@@ -10,6 +10,7 @@ from cbnc_jax.report.gallery import Card, Section, gallery
 from cbnc_jax.runtime.folder_run import Row, tally
 
 THUMBNAIL = "report/photos/{}.jpg"
+MOST_THUMBNAILS = 2000  # One takes longer to make than its mask, and more room.
 _SIDE = 160
 
 
@@ -19,8 +20,9 @@ def thumbnail(pixels: Pixels, relevance: np.ndarray, soft: np.ndarray) -> bytes:
 
 
 def mask_pages(
-    title: str, preset: str, rows: Sequence[Row], stems: Mapping[str, str], label: Callable[[str], str]
+    title: str, preset: str, rows: Sequence[Row], thumbnails: Mapping[str, str], label: Callable[[str], str]
 ) -> dict[str, Iterator[bytes]]:
+    """A photo that is not among the `thumbnails` is shown by its mask."""
     groups: dict[str, list[tuple[float, Card]]] = {}
     absent, failed = [], []
     for row in rows:
@@ -29,7 +31,7 @@ def mask_pages(
             continue
         scores = f"presence {row['presence']:.2f}, certainty {row['certainty']:.2f}"
         note = ("corrected by you" if row["source"] == "user" else scores) + "; photo missing" * ("missing" in row)
-        card = Card(row["path"], note, THUMBNAIL.format(stems[row["path"]]), row["mask"])
+        card = Card(row["path"], note, thumbnails.get(row["path"], row["mask"]), row["mask"])
         if row["status"] == "absent":
             absent.append(card)
         else:

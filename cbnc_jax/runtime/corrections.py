@@ -26,11 +26,17 @@ class Corrections:
         """That under this name, or else, for a photo that is new to it, the latest under any other."""
         if digest not in (None, self._journal[path].facts.get("digest")):
             # The others are dropped, so that many copies of one photo are not all read for each new copy.
-            names = self._by_digest[digest] = [*filter(self.at, self._by_digest[digest])]
+            if names := self._by_digest.get(digest):
+                names[:] = filter(self.at, names)
             if names:
                 self._former[path] = max(names, key=lambda name: self._file(name).lstat().st_mtime_ns)
                 return self.at(path) or self.at(self._former[path])
         return self.at(path)
+
+    def settle(self) -> None:
+        """From now on `find` looks at no file that the run may be replacing, and so can be called during it."""
+        for names in self._by_digest.values():
+            names[:] = filter(self.at, names)
 
     def file(self, path: str) -> Path:
         """That which `find` found."""

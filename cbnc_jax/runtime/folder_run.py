@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,14 +17,15 @@ from cbnc_jax.io.images import read_photo
 from cbnc_jax.runtime.corrections import Corrections
 from cbnc_jax.runtime.processes import ALONE, Processes
 from cbnc_jax.runtime.runner import Job, Stage, each_job, parallel_map, run
-from cbnc_jax.store.files import file_digest, fingerprint, json_lines
+from cbnc_jax.store.files import file_digest, fingerprint, json_lines, write_temporary
 from cbnc_jax.store.folder import Files, OutputFolder
 from cbnc_jax.store.manifest import PRIVATE, Kind, image_folders
 
 SUMMARIES = "/summaries"  # The record of the files that describe a whole run. No photo's path starts with a slash.
-RESULTS = "results.jsonl"
+RESULTS, MASK = "results.jsonl", "masks/{}.png"
 
 _ERRORS_SHOWN = 10
+_SLOW_FILE = 3e-4  # Seconds.
 _STOP_THE_RUN = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # Any other error of the disk may concern one file.
 
 Row = dict[str, Any]
@@ -58,7 +61,7 @@ class FolderRun:
         photos: Collection,
         to: Destination,
         kind: Kind,
-        image: str = "masks/{}.png",
+        image: str = MASK,
         field: str = "mask",
         sources: Mapping[str, Path] | None = None,
         origin: str | None = None,
@@ -100,8 +103,12 @@ class FolderRun:
 
     def identify(self, paths: Iterable[str]) -> None:
         todo = [path for path in dict.fromkeys(paths) if path not in self.identities]
-        chunks = (todo[start : start + 32] for start in range(0, len(todo), 32))
-        for identities in parallel_map(lambda chunk: {path: self._identity(path) for path in chunk}, chunks):
+        # Threads gain only where files are large or far away. On small ones they queue for the interpreter.
+        start = time.perf_counter()
+        self.identities |= {path: self._identity(path) for path in todo[:8]}
+        workers = None if time.perf_counter() - start > 8 * _SLOW_FILE else 1
+        chunks = (todo[first : first + 8] for first in range(8, len(todo), 8))
+        for identities in parallel_map(lambda chunk: {path: self._identity(path) for path in chunk}, chunks, workers):
             self.identities |= identities
 
     def correction(self, path: str) -> str | None:
@@ -131,10 +138,10 @@ class FolderRun:
             job = Job(path, path, digest and (fingerprint([digest, correction]) if correction else key(path)))
             wanted = {"key": job.key, "correction": correction, **facts}
             job.facts = wanted | {"stem": self.stems[path], "stat": stat, "digest": digest}
-            job.facts["image_id"] = self.journal[path].facts.get("image_id")
-            if error or (job.key and self.folder.has(path, wanted) and not is_stale(self.journal[path].facts)):
-                self._notes.append((path, {"error": error, "out_of_reach": out_of_reach or None}))
-                self._notes += [] if error else [(path, {"stat": stat})]
+            job.facts["image_id"] = (known := self.journal[path].facts).get("image_id")
+            if error or (job.key and known and self.folder.has(path, wanted) and not is_stale(known)):
+                learnt: Row = {"error": error, "out_of_reach": out_of_reach or None} | ({} if error else {"stat": stat})
+                self._notes += [(path, learnt)] * any(known.get(fact) != value for fact, value in learnt.items())
                 self._counts["kept"] += not error
                 jobs += self._without_photo(path, facts | {"error": error, "out_of_reach": True}) * out_of_reach
             else:
@@ -166,14 +173,18 @@ class FolderRun:
             self.folder.note(path, **facts)
 
     def complete(
-        self, label: str, jobs: Iterable[Job], *stages: Stage, render: Render, total: int | None = None
+        self, label: str, jobs: Iterable[Job], *stages: Stage, render: Render | None, total: int | None = None
     ) -> None:
-        """Runs the stages, and stores what `render` makes of each job. A job that fails keeps its earlier files."""
+        """Runs the stages, and stores what `render` makes of each job. A job that fails keeps its earlier files.
+
+        Without `render`, the jobs have been `drafted`.
+        """
         collections.deque(self.completing(jobs, *stages, render=render, label=label, total=total), 0)
 
-    def completing(self, jobs: Iterable[Job], *stages: Stage, render: Render, **progress: Any) -> Iterator[Job]:
+    def completing(self, jobs: Iterable[Job], *stages: Stage, render: Render | None, **progress: Any) -> Iterator[Job]:
         """The same, yielding each job once it is recorded."""
-        for job in run(jobs, *stages, each_job(functools.partial(self._store, render)), **progress):
+        store = each_job(functools.partial(self._store, render or (lambda job: job.value)), None if render else 1)
+        for job in run(jobs, *stages, store, **progress):
             if job.error:
                 self.folder.note(job.name, error=str(job.error), out_of_reach=None)
             else:
@@ -238,7 +249,7 @@ class FolderRun:
             log.warning("Kept the results of %d missing photos; --prune deletes them: %s", len(paths), some_of(paths))
 
     def _store(self, render: Render, job: Job) -> str:
-        try:
+        with _failing_alone():
             if correction := job.facts["correction"]:
                 self.corrections.claim(job.name, lambda: self.source(job.name), job.facts.get("digest"), correction)
             row, files = render(job)
@@ -246,12 +257,6 @@ class FolderRun:
             source = "user" if job.facts["correction"] else row.pop("source", "model")
             row = {"path": job.name, self._field: self.image(job.name), **row, "source": source}
             self.folder.write(job.name, {k: v for k, v in job.facts.items() if v is not None} | {"row": row}, files)
-        except CbncError:
-            raise
-        except Exception as error:  # Encoders raise many kinds of error, and one photo must not end a run.
-            if isinstance(error, OSError) and error.errno in _STOP_THE_RUN:
-                raise
-            raise ImageError(f"its outputs cannot be written: {' '.join(str(error).split())}") from error
         return "made" if is_new else "redone"
 
     def _as_corrected(self, job: Job) -> tuple[Row, Files]:
@@ -262,9 +267,10 @@ class FolderRun:
         known, stat, digest = self.journal[path].facts, None, None
         try:
             with contextlib.suppress(OSError):
-                status = self.source(path).stat()
+                file = os.path.join(self.photos.root, path) if self._sources is None else self.source(path)
+                status = os.stat(file)
                 stat = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-                digest = (stat == known.get("stat") and known.get("digest")) or file_digest(self.source(path))
+                digest = (stat == known.get("stat") and known.get("digest")) or file_digest(file)
             digest = digest or self.photos.digests.get(path)
             if digest is None or "error" in known:
                 read_photo(self.source(path), 1)
@@ -304,6 +310,25 @@ class FolderRun:
         is_alike = any(digest == file_digest(photo) if digest else is_gone for digest, photo in digests)
         if not (is_alike and (is_gone or 2 * len(shared) > len(recorded))):
             raise UsageError(f"{self.to.out}: holds {self.folder.kind} of other photos, {earlier}; change --out")
+
+
+def drafted(render: Render, scratch: Path, job: Job) -> tuple[Row, Files]:
+    """What `render` makes, with its files on disk, so that another process has only to put them in place."""
+    with _failing_alone():
+        row, files = render(job)
+        return row, {name: write_temporary(x, scratch) if isinstance(x, bytes) else x for name, x in files.items()}
+
+
+@contextlib.contextmanager
+def _failing_alone() -> Iterator[None]:
+    try:
+        yield
+    except CbncError:
+        raise
+    except Exception as error:  # Encoders raise many kinds of error, and one photo must not end a run.
+        if isinstance(error, OSError) and error.errno in _STOP_THE_RUN:
+            raise
+        raise ImageError(f"its outputs cannot be written: {' '.join(str(error).split())}") from error
 
 
 def split_corrections(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:

@@ -3,23 +3,22 @@
 import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.compilation_cache import decompress_executable
-from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cbnc_jax.errors import UsageError
+from cbnc_jax.linalg import has_bfloat16
+from cbnc_jax.runtime import tuning
+from cbnc_jax.runtime.compiled import Kept, keep_compilations_on_disk
 from cbnc_jax.runtime.runner import Stage, in_batches, on_host, usable_cores
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class OnDevice:
     """A row of a program's output that has stayed where it was computed: `shard[index]`."""
 
@@ -41,6 +40,15 @@ class Devices:
         self.batch_size = len(devices) * self._each
         self.mesh = Mesh(np.array(devices), ("rows",))
         self.whole, self.split = (NamedSharding(self.mesh, PartitionSpec(*axes)) for axes in ((), ("rows",)))
+        # An array that is placed on its one device, and not on a mesh of it, is quicker to make and to pass.
+        self.for_weights: Any = self.whole if len(devices) > 1 else devices[0]
+        self._for_rows: Any = self.split if len(devices) > 1 else devices[0]
+
+    def dtype(self, precision: str) -> np.dtype:
+        """`auto` is bfloat16 where there are instructions for it. Elsewhere that is slower than float32."""
+        if precision != "auto":
+            return jnp.dtype(precision)
+        return jnp.dtype(jnp.bfloat16 if has_bfloat16(self.all[0]) else jnp.float32)
 
     def default(self) -> contextlib.AbstractContextManager:
         """In this context, weights load onto these devices, and not onto an accelerator that was not asked for."""
@@ -55,18 +63,25 @@ class Devices:
 
         def stack(*leaves: Any) -> jax.Array:
             if not any(isinstance(leaf, OnDevice) for leaf in leaves):
-                return jax.device_put(np.stack(leaves), self.split)
+                return jax.device_put(np.stack(leaves), self._for_rows)
             leaves = tuple(x if isinstance(x, OnDevice) else OnDevice(jax.device_put(x[None]), 0) for x in leaves)
             shards = [_shard(leaves[n * self._each :][: self._each], device) for n, device in enumerate(self.all)]
+            if len(shards) == 1:
+                return shards[0]
             return jax.make_array_from_single_device_arrays((len(leaves), *shards[0].shape[1:]), self.split, shards)
 
         return jax.tree.map(stack, *rows, *[rows[-1]] * (self.batch_size - len(rows)))
 
 
 class Program:
-    """`function(weights, batch)`, with the batch split over the devices."""
+    """`function(weights, batch)`, with the batch split over the devices.
 
-    def __init__(self, function: Callable[[Any, Any], Any], weights: Any, devices: Devices) -> None:
+    With `settings`, which are all else that the function reads, its trace may be kept on disk.
+    """
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], weights: Any, devices: Devices, settings: object = None
+    ) -> None:
         keep_compilations_on_disk()
         # Flattened once: walking a Flax module costs a millisecond a call, with the interpreter lock held.
         leaves, structure = jax.tree.flatten(weights)
@@ -74,35 +89,37 @@ class Program:
         def on_one_device(leaves: list[jax.Array], batch: Any) -> Any:
             return function(jax.tree.unflatten(structure, leaves), batch)
 
-        self._function, self._structure = function, structure
-        self.devices, self._weights = devices, jax.device_put(leaves, devices.whole)
+        self._function, self._structure, self._settings = function, structure, settings
+        self.devices, self._weights = devices, jax.device_put(leaves, devices.for_weights)
         whole, split = devices.whole.spec, devices.split.spec
-        self._compiled = jax.jit(
-            jax.shard_map(on_one_device, mesh=devices.mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+        on_all = jax.shard_map(
+            on_one_device, mesh=devices.mesh, in_specs=(whole, split), out_specs=split, check_vma=False
         )
+        self._compiled: Any = jax.jit(on_one_device if len(devices.all) == 1 else on_all)
+        if settings is not None and len(devices.all) == 1 and tuning.keeps_traces:
+            self._compiled = Kept(on_one_device, [function.__module__, function.__qualname__, settings, structure])
 
     def __call__(self, rows: Sequence[Any]) -> list[Any]:
         """Takes up to a batch of pytrees, and returns a pytree of NumPy arrays for each."""
         # Copied, or one row that is kept would keep its whole batch alive.
-        return self._run(rows, lambda output: map(np.array, jax.device_get(output)))
+        return self._run(rows, lambda outputs: [map(np.array, output) for output in jax.device_get(outputs)])
 
     def on_device(self, rows: Sequence[Any]) -> list[Any]:
         """The same, with `OnDevice` rows for the next program in place of arrays."""
 
         def rows_of(output: jax.Array) -> Iterable[OnDevice]:
-            shards = {shard.device: shard.data for shard in output.block_until_ready().addressable_shards}
+            shards = {shard.device: shard.data for shard in output.addressable_shards}
             return (OnDevice(shards[d], index) for d in self.devices.all for index in range(len(shards[d])))
 
-        return self._run(rows, rows_of)
+        return self._run(rows, lambda outputs: [*map(rows_of, jax.block_until_ready(outputs))])
 
     @functools.cached_property
     def single(self) -> "Program":
         """The same for one row at a time, where one or two would be padded to a whole batch."""
         if self.devices.batch_size == 1:
             return self
-        return Program(
-            self._function, jax.tree.unflatten(self._structure, self._weights), Devices(self.devices.all[:1], 1)
-        )
+        weights = jax.tree.unflatten(self._structure, self._weights)
+        return Program(self._function, weights, Devices(self.devices.all[:1], 1), self._settings)
 
     @property
     def stage(self) -> Stage:
@@ -122,11 +139,11 @@ class Program:
         shapes = self._compiled.eval_shape(self._weights, self.devices.gather([row]))
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), shapes)
 
-    def _run(self, rows: Sequence[Any], split: Callable[[jax.Array], Iterable[Any]]) -> list[Any]:
+    def _run(self, rows: Sequence[Any], split: Callable[[list[jax.Array]], list[Iterable[Any]]]) -> list[Any]:
         if not rows:
             return []
         outputs, structure = jax.tree.flatten(self._compiled(self._weights, self.devices.gather(rows)))
-        return [jax.tree.unflatten(structure, leaves) for _, *leaves in zip(rows, *map(split, outputs), strict=False)]
+        return [jax.tree.unflatten(structure, leaves) for _, *leaves in zip(rows, *split(outputs), strict=False)]
 
 
 def local_devices(kind: str | None = None, each: int | None = None) -> Devices:
@@ -140,46 +157,17 @@ def local_devices(kind: str | None = None, each: int | None = None) -> Devices:
         ) from error
 
 
-@functools.cache
-def keep_compilations_on_disk() -> None:
-    """In the user's cache folder, unless JAX has been given a place already."""
-    given = jax.config.values["jax_compilation_cache_dir"]
-    folder = Path(given or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "cbnc-jax/compiled")
-    if given and "://" in given:
-        return
-    try:
-        _remove_truncated(folder)
-    except OSError:  # XLA's own caches lie there too, and stop a GPU's compiler if they cannot be written.
-        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-        return
-    if not given:
-        compilation_cache.set_cache_dir(str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        compilation_cache.reset_cache()  # JAX decides at its first compilation whether there is a cache.
-
-
-def _remove_truncated(folder: Path) -> None:
-    """JAX writes an entry in place, and never replaces one. Each is checked once, by the next process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    stamp = folder / "checked"
-    checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
-    stamp.write_bytes(b"\n")
-    for entry in folder.glob("*-cache"):
-        try:
-            if entry.stat().st_mtime_ns >= checked:
-                decompress_executable(entry.read_bytes())
-        except Exception:  # Of whichever compressor JAX has found.
-            entry.unlink(missing_ok=True)
-
-
 def _shard(rows: Sequence[OnDevice], device: jax.Device) -> jax.Array:
     """A batch that goes on whole is not copied. No program spans devices, so threads cannot deadlock in one."""
-    first, last = rows[0].shard, rows[-1].index
+    first, last, distinct = rows[0].shard, rows[-1].index, {id(row.shard): row.shard for row in rows}
+    moved = {key: x if x.committed and x.device == device else jax.device_put(x, device) for key, x in distinct.items()}
     if len(first) == len(rows) and all(row.shard is first and row.index == min(n, last) for n, row in enumerate(rows)):
-        return jax.device_put(first, device)
-    return _pick(jax.device_put([row.shard for row in rows], device), np.array([row.index for row in rows]))
+        return moved[id(first)]
+    return _pick([moved[id(row.shard)] for row in rows], np.array([row.index for row in rows], np.uint32))
 
 
-@jax.jit
-def _pick(shards: list[jax.Array], indices: jax.Array) -> jax.Array:
-    return jnp.stack([shard[indices[n]] for n, shard in enumerate(shards)])
+@Kept
+def _pick(shards: list[jax.Array], indices: jax.Array | np.ndarray) -> jax.Array:
+    return jnp.stack(
+        [jax.lax.dynamic_index_in_dim(shard, indices[n], keepdims=False) for n, shard in enumerate(shards)]
+    )

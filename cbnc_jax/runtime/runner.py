@@ -8,12 +8,13 @@ import os
 import sys
 import types
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from cbnc_jax.errors import ImageError, log
+from cbnc_jax.runtime import tuning
 from cbnc_jax.store.cache import Cache
 
 In = TypeVar("In")
@@ -148,11 +149,20 @@ def cached(cache: Cache, what: str, *stages: Stage, names: tuple[str, ...] = ())
     return [each_job(look_up), *stages, each_job(keep), count, reopen]
 
 
-def parallel_map(function: Callable[[In], Out], items: Iterable[In], workers: int | None = None) -> Generator[Out]:
-    """`map` on threads, in order, with at most two results for each under way or waiting."""
+def parallel_map(
+    function: Callable[[In], Out],
+    items: Iterable[In],
+    workers: int | None = None,
+    pool: Executor | None = None,
+    before_closing: Callable[[], None] = lambda: None,
+) -> Generator[Out]:
+    """`map` in order, with at most two results for each worker under way or waiting. By default they are threads."""
     workers = workers or usable_cores()
+    if workers == 1 and pool is None:
+        yield from map(function, items)
+        return
     pending: collections.deque[Future[Out]] = collections.deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = pool or ThreadPoolExecutor(workers)
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -161,6 +171,7 @@ def parallel_map(function: Callable[[In], Out], items: Iterable[In], workers: in
         while pending:
             yield pending.popleft().result()
     finally:
+        before_closing()
         pool.shutdown(cancel_futures=True)
 
 
@@ -174,4 +185,4 @@ def progress_bar(label: str, total: int | None) -> tqdm:
 
 def usable_cores() -> int:
     """A scheduler such as SLURM may grant fewer cores than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return tuning.cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

@@ -128,7 +128,7 @@ class SketchClassifier:
         self._columns = [known.index(name) for name in self.classes]
         self._views = scaled_views if multi_scale else lambda ink, size: [single_view(ink, size)]
         views_at_once = Devices(devices.all, len(SCALES) * devices.batch_size // len(devices.all))
-        self.program = Program(SketchNetwork.__call__, self.network, views_at_once)
+        self.program = Program(SketchNetwork.__call__, self.network, views_at_once, ())
 
     def __call__(self, sketches: Iterable[ImageSource]) -> list[Prediction]:
         return list(self.stream(sketches))

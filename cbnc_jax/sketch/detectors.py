@@ -17,7 +17,8 @@ from cbnc_jax.io.pixels import Pixels, resize
 from cbnc_jax.models import side_outputs
 from cbnc_jax.models.conv import for_inference
 from cbnc_jax.models.hed_weights import load_bdcn, load_hed
-from cbnc_jax.models.own_files import read_weights, shipped
+from cbnc_jax.models.hub import shipped
+from cbnc_jax.models.own_files import read_weights
 from cbnc_jax.models.resnet_weights import load_resnet
 from cbnc_jax.runtime.programs import Devices, Program
 from cbnc_jax.runtime.runner import Stage, on_host
@@ -33,7 +34,7 @@ _MARGIN = 4 / 256
 
 def detector_stages(config: EdgeConfig, devices: Devices) -> list[Stage]:
     """From a `Photo` to the photo and its maps, which are squares of `config.size` whatever its shape."""
-    files, dtype = weight_files(config), jnp.dtype(config.precision)
+    files, dtype = weight_files(config), devices.dtype(config.precision)
     with devices.default():
         networks = {name: for_inference(_load(name, files[name], dtype)) for name in files.keys() - {"forests"}}
     detectors: dict[str, Callable] = {name: detect for name, detect in _WEIGHTLESS.items() if name in config.detectors}
@@ -49,7 +50,7 @@ def detector_stages(config: EdgeConfig, devices: Devices) -> list[Stage]:
 
     if not networks:
         return [on_host(lambda photo: finish(photo, {}))]
-    return Program(_run_networks, networks, devices).between(square, finish)
+    return Program(_run_networks, networks, devices, ()).between(square, finish)
 
 
 def weight_files(config: EdgeConfig) -> dict[str, Path]:

@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.features.settings import RESNET_18, Precision
+from cbnc_jax.features.settings import RESNET_18, AnyPrecision, Precision
 from cbnc_jax.settings import Settings, require_choice, within
 
 Detector = Literal["learned", "gradient", "regions", "lines", "hed", "bdcn", "forests"]
@@ -23,7 +23,7 @@ class EdgeConfig(Settings):
         hed: The published file network-bsds500.pytorch.
         bdcn: The published file bdcn_pretrained_on_bsds500.pth.
         forests: OpenCV's Structured Forests file model.yml.gz.
-        precision: What matrix products read.
+        precision: What matrix products read; auto is the faster on this machine.
     """
 
     detectors: tuple[Detector, Detector, Detector] = ("regions", "learned", "gradient")
@@ -32,7 +32,7 @@ class EdgeConfig(Settings):
     hed: str | None = None
     bdcn: str | None = None
     forests: str | None = None
-    precision: Precision = "bfloat16"
+    precision: AnyPrecision = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,14 +1,16 @@
 """Fingerprints and atomic writes."""
 
+import dataclasses
 import hashlib
 import json
 import os
-import uuid
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 Content = bytes | Iterable[bytes]
+PathLike = str | os.PathLike  # Where there is a call for each photo, making a `Path` takes longer than the call.
 
 # The last release that changed any result. Every key holds it, so raising it has all stored work redone.
 REVISION = "0.1.0"
@@ -19,22 +21,31 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str | None:
+def file_digest(path: PathLike) -> str | None:
     """`None` if the file cannot be read."""
     try:
-        if not path.is_file():  # Opening a pipe would wait for ever.
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
             return None
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        with open(path, "rb", buffering=0) as stream:
+            is_small = status.st_size < 1 << 20
+            return (hashlib.sha256(stream.readall()) if is_small else hashlib.file_digest(stream, "sha256")).hexdigest()
     except OSError:
         return None
 
 
-def write_temporary(content: Content, folder: Path, durable: bool = False) -> tuple[Path, str]:
-    """Writes a hidden file in `folder`, ready to be renamed, and returns it with its digest."""
-    temporary, digest = folder / f".{uuid.uuid4().hex}.tmp", hashlib.sha256()
+@dataclasses.dataclass(frozen=True)
+class Temporary:
+    """A hidden file that is ready to be renamed."""
+
+    path: str
+    digest: str
+
+
+def write_temporary(content: Content, folder: PathLike, durable: bool = False) -> Temporary:
+    path, digest = os.path.join(folder, f".{os.urandom(16).hex()}.tmp"), hashlib.sha256()
     try:
-        with temporary.open("wb") as stream:
+        with open(path, "wb") as stream:
             for chunk in [content] if isinstance(content, bytes) else content:
                 stream.write(chunk)
                 digest.update(chunk)
@@ -42,15 +53,15 @@ def write_temporary(content: Content, folder: Path, durable: bool = False) -> tu
                 stream.flush()
                 os.fsync(stream.fileno())
     except BaseException:
-        temporary.unlink(missing_ok=True)
+        Path(path).unlink(missing_ok=True)
         raise
-    return temporary, digest.hexdigest()
+    return Temporary(path, digest.hexdigest())
 
 
 def write_atomically(path: Path, content: Content, scratch: Path | None = None, durable: bool = False) -> None:
     """A reader sees the old file or the new one, never a part. A `durable` file also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary, _ = write_temporary(content, scratch or path.parent, durable)
+    temporary = Path(write_temporary(content, scratch or path.parent, durable).path)
     try:
         temporary.replace(path)
     finally:

@@ -21,18 +21,18 @@ import filelock
 
 from cbnc_jax.errors import CbncError, UsageError, log, some_of
 from cbnc_jax.store import migration
-from cbnc_jax.store.files import Content, file_digest, write_atomically, write_temporary
+from cbnc_jax.store.files import Content, Temporary, file_digest, write_atomically, write_temporary
 from cbnc_jax.store.journal import Journal, Record
 from cbnc_jax.store.manifest import FORMAT_VERSION, MANIFEST, PRIVATE, Kind, read_manifest
 
-Files = Mapping[str, Content | None]  # By path from the folder. `None` keeps a file as it is.
+Files = Mapping[str, Content | Temporary | None]  # By path from the folder. `None` keeps a file as it is.
 
 
 class Draft(NamedTuple):
     """A result that is on disk, and not yet in its place: its record, and the temporary file of each new file."""
 
     record: Record
-    temporaries: dict[str, Path]
+    temporaries: dict[str, str]
 
 
 def remembered_settings(root: Path, kind: Kind) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class OutputFolder:
 
     def __init__(self, root: Path, kind: Kind, process: int = 0, beside: str | None = None) -> None:
         self.root, self.kind, self._process, self._beside = root, kind, process, beside
-        self._private, self._scratch = root / PRIVATE, root / PRIVATE / "drafts"
+        self._private, self.scratch = root / PRIVATE, root / PRIVATE / "drafts"
         self._spared: list[str] = []
         if process == 0:
             self._require_idle()
@@ -60,7 +60,7 @@ class OutputFolder:
     def writing(self, manifest: Mapping[str, Any]) -> Iterator[None]:
         """Takes the lock. Process 0 enters first and leaves last, and alone writes the manifest."""
         try:
-            self._scratch.mkdir(parents=True, exist_ok=True)
+            self.scratch.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"{self.root}: cannot be written ({error.strerror}); choose another folder") from error
         with self._lock(f"lock-{self._process}"):
@@ -125,8 +125,10 @@ class OutputFolder:
             if not (_is_inside(file) or file == self._beside):
                 raise UsageError(f"{self.root}: its journal names {file}, which lies outside it")
             if content is not None:
-                self._path(file).parent.mkdir(parents=True, exist_ok=True)
-                temporaries[file], digests[file] = write_temporary(content, self._scratch)
+                if not os.path.isdir(parent := os.path.dirname(self._path(file)) or "."):
+                    os.makedirs(parent, exist_ok=True)
+                written = content if isinstance(content, Temporary) else write_temporary(content, self.scratch)
+                temporaries[file], digests[file] = written.path, written.digest
         return Draft(Record(name, dict(facts), digests), temporaries)
 
     def commit(self, *drafts: Draft) -> None:
@@ -138,29 +140,29 @@ class OutputFolder:
                 if self.edit(record.name, file):
                     self._spared.append(file)
                 else:
-                    temporary.replace(self._path(file))
+                    os.replace(temporary, self._path(file))
             for file in {*before.files, *(file for file, _ in before.pending)} - record.files.keys():
                 # A folder from someone else must not be able to name files outside itself for deletion.
                 if _is_inside(file) and not self.is_vacant(file) and not self.edit(record.name, file):
                     (self.root / file).unlink()
             self.journal.append(record)
 
-    def _path(self, file: str) -> Path:
+    def _path(self, file: str) -> str:
         """The file beside the folder may be there before the folder is."""
-        return self.root.parent / PurePath(file).name if file == self._beside else self.root / file
+        return str(self.root.parent / PurePath(file).name) if file == self._beside else os.path.join(self.root, file)
 
     def _save(self, manifest: Mapping[str, Any]) -> None:
         text = json.dumps({"kind": self.kind, **manifest, "format_version": FORMAT_VERSION}, indent=2) + "\n"
         for folder in (self.root, self._private):  # The copy is read if the user deletes the first.
-            write_atomically(folder / MANIFEST, text.encode(), self._scratch, durable=True)
-        self.journal.merge(self._scratch)
+            write_atomically(folder / MANIFEST, text.encode(), self.scratch, durable=True)
+        self.journal.merge(self.scratch)
         if (self.root / migration.RECORDS).exists():  # Moved first, so that it never stands half deleted.
-            (self.root / migration.RECORDS).replace(self._scratch / "records")
+            (self.root / migration.RECORDS).replace(self.scratch / "records")
         self._clear_scratch()
 
     def _clear_scratch(self) -> None:
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir(exist_ok=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir(exist_ok=True)
 
     def _state(self) -> list[Any]:
         return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in self.journal.files()]
@@ -181,4 +183,5 @@ class OutputFolder:
 
 
 def _is_inside(file: str) -> bool:
-    return not PurePath(file).anchor and ".." not in PurePath(file).parts
+    is_plain = not (file.startswith("/") or ".." in file or "\\" in file or ":" in file)
+    return is_plain or not (PurePath(file).anchor or ".." in PurePath(file).parts)

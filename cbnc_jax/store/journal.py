@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from cbnc_jax.store.files import write_atomically
 
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Record(NamedTuple):
     """One result. `files` maps each of its files to a digest, and `pending` pairs those about to be written."""
@@ -31,7 +33,10 @@ class Journal:
         self.read()
 
     def __getitem__(self, name: str) -> Record:
-        return Record(*json.loads(self._lines[name])) if name in self._lines else Record(name, {}, {})
+        return Record(*json.loads(self._lines[name].decode())) if name in self._lines else Record(name, {}, {})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._lines
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._lines))
@@ -69,4 +74,4 @@ class Journal:
 
 def _line(record: Record) -> bytes:
     """The break comes first, so that a line that was cut short cannot swallow the next."""
-    return b"\n" + json.dumps(record, separators=(",", ":")).encode()
+    return b"\n" + _compact(record).encode()

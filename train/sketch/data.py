@@ -72,7 +72,7 @@ class Preparation:
         if self._config.edge_maps == "detect":
             detector_stages(self._config.edges, local_devices())
         if self._config.masks == "cbnc":
-            self._pipeline.identity()
+            self._pipeline.load()
             if with_folders:
                 Segmenting(self.photos, self._to("segmentation"), self._pipeline, SegmentOptions())
         for name, photos in (("edges", self.photos), ("validation", self.validation)):

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from flax import nnx
 
-from cbnc_jax.models.own_files import encode_weights, read_weights, shipped
+from cbnc_jax.features.settings import as_keyed
+from cbnc_jax.models.hub import shipped
+from cbnc_jax.models.own_files import encode_weights, read_weights
 from cbnc_jax.models.porting import TORCH_SUFFIXES, Rule, linear_rules, norm_rules, port, read_tensors, third
 from cbnc_jax.segswap.matching.ncnet import SparseNcNet
 from cbnc_jax.segswap.matching.transformer import CrossImageTransformer
@@ -31,7 +33,7 @@ class TrainedMatcher(NamedTuple):
 def build_matcher(config: NetworkConfig, features: DescriptorConfig, inputs: int, seed: int = 0) -> Network:
     if config.architecture == "ncnet":
         return SparseNcNet(rngs=nnx.Rngs(seed))
-    return CrossImageTransformer(config, inputs, jnp.dtype(features.precision), rngs=nnx.Rngs(seed))
+    return CrossImageTransformer(config, inputs, jnp.dtype(as_keyed(features.precision)), rngs=nnx.Rngs(seed))
 
 
 def encode_matcher(matcher: TrainedMatcher) -> bytes:

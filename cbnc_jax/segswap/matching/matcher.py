@@ -76,7 +76,7 @@ class Matcher:
             with devices.default():
                 self._network, _, features, _ = load_matcher(config.matcher)
         self.config, self.describer = config, Describer(features, devices)
-        self.program = Program(self._compare_batch, self._network, devices)
+        self.program = Program(self._compare_batch, self._network, devices, config)
 
     def __call__(self, a: ImageSource, b: ImageSource) -> Match:
         return self.match_photos(self.describer.read(a), self.describer.read(b))

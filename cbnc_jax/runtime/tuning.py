@@ -1,13 +1,28 @@
-"""How a process treats its memory. The settings hold for the whole process, so only commands make them."""
+"""Settings that hold for a whole process, and that only commands therefore make. Imports no JAX."""
 
 import atexit
 import ctypes
 import gc
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _THREAD_HEAP = 64 << 20  # With this much padding, glibc keeps a thread's heap when it empties.
+
+keeps_traces = False
+cores: int | None = None  # A worker's share of them.
+
+
+def keep_traces() -> None:
+    """For a process that runs no code but this package's. A trace on disk knows nothing of a patched function."""
+    global keeps_traces
+    keeps_traces = True
+
+
+def share_the_gpu() -> None:
+    """JAX would take three quarters of its memory at once, and leave none for workers or for other programs."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def keep_freed_memory() -> None:
