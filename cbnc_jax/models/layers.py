@@ -36,6 +36,26 @@ def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.L
     )
 
 
+def gelu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Exact. On a CPU, `erf` is quicker than JAX's `erfc`, and even than the approximation by `tanh`."""
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def rounded(x: Float[Array, "*n"], dtype: DTypeLike) -> Float[Array, "*n"]:
+    """`astype`. On a CPU, where XLA's own rounding to bfloat16 is slow, ties go away from zero."""
+    if x.dtype != jnp.float32 or dtype != jnp.bfloat16:
+        return x.astype(dtype)
+    return jax.lax.platform_dependent(
+        x,
+        cpu=lambda x: ((x.view(jnp.uint32) + 0x8000) >> 16).astype(jnp.uint16).view(dtype),
+        default=lambda x: x.astype(dtype),
+    )
+
+
+rounded.defjvp(lambda dtype, x, slope: (rounded(x[0], dtype), slope[0].astype(dtype)))
+
+
 def attention(
     query: Float[Array, "n t heads c"],
     key: Float[Array, "n s heads c"],
@@ -61,7 +81,9 @@ def _attention(query: Array, key: Array, value: Array, bias: Array | None = None
 
     def one_head(inputs: tuple[Array, ...]) -> Array:
         q, k, v, *biases = inputs
-        return mixed_matmul(jax.nn.softmax(sum(biases, mixed_matmul(q * channels**-0.5, k.T))).astype(v.dtype), v)
+        scores = sum(biases, mixed_matmul(q * channels**-0.5, k.T))
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(1, keepdims=True)))
+        return mixed_matmul(rounded(weights, v.dtype), v) / weights.sum(1, keepdims=True)
 
     by_head = tuple(x.swapaxes(1, 2).reshape(n * heads, -1, channels) for x in (query, key, value))
     by_head += () if bias is None else (jnp.tile(bias, (n, 1, 1)),)

@@ -1,6 +1,7 @@
 """One Vision Transformer for the timm and DINOv2 families, at any resolution."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import cv2
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from PIL import Image
 
 from cbnc_jax.models import folding
-from cbnc_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, attention, linear, standardised
+from cbnc_jax.models.layers import IMAGENET_MEAN, IMAGENET_STD, attention, gelu, linear, rounded, standardised
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,15 +123,14 @@ class Block(nnx.Module):
         self.mlp_scale = nnx.Param(jnp.ones(config.width)) if config.layer_scale else None
 
     def __call__(self, x: Float[Array, "n t d"]) -> Float[Array, "n t d"]:
-        normed = self.attention_norm(x)
+        narrow = functools.partial(rounded, dtype=self.dtype)
+        normed = narrow(self.attention_norm(x))
         query, key, value = (
-            layer(normed).astype(self.dtype).reshape(*x.shape[:2], self.heads, -1)
-            for layer in (self.query, self.key, self.value)
+            narrow(layer(normed)).reshape(*x.shape[:2], self.heads, -1) for layer in (self.query, self.key, self.value)
         )
-        x += _scaled(self.project(attention(query, key, value).reshape(x.shape)), self.attention_scale)
-        # The tanh form is faster, and its error is below the rounding to bfloat16 that follows.
-        hidden = jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=self.dtype != jnp.float32)
-        return x + _scaled(self.contract(hidden), self.mlp_scale)
+        x += _scaled(self.project(narrow(attention(query, key, value)).reshape(x.shape)), self.attention_scale)
+        hidden = gelu(self.expand(narrow(self.mlp_norm(x))))
+        return x + _scaled(self.contract(narrow(hidden)), self.mlp_scale)
 
 
 # Each is traced once for all blocks, which shortens every start-up.
