@@ -234,10 +234,10 @@ class Segmenting:
     def segment(self, jobs: Iterable[Job], total: int) -> None:
         """Stores the results of that many jobs, with workers where they pay."""
         pipeline = self.pipeline
-        can_share = pipeline.is_built_in and not (self.options.sample or self.sorting)
-        if seats := workers.seats(pipeline.devices.all, self.options.workers if can_share else 1, total):
+        devices = pipeline.devices.all
+        method = None if self.options.sample or self.sorting else self.method.for_workers(devices[0].platform)
+        if method and (seats := workers.seats(devices, self.options.workers, total)):
             log.info("Workers: %d.", len(seats))
-            method = Method(pipeline.config, pipeline.devices.all[0].platform)
             start = functools.partial(Worker, method, self._outputs, self.run.folder.scratch)
             pieces = self._pieces(jobs, min(_PIECE, math.ceil(total / 4 / len(seats))))
             self.run.complete(

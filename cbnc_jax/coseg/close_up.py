@@ -44,7 +44,9 @@ def windows(photo: Photo, result: Result, config: CosegConfig) -> list[Window]:
 def thickness(result: Result) -> float:
     """In patches: four times the mean distance to the outline, which for a strip is its width."""
     mask = (result.refined > 0.5).view(np.uint8)
-    depth = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)
+    left, top, width, height = cv2.boundingRect(mask)
+    framed = cv2.copyMakeBorder(mask[top : top + height + 1, left : left + width + 1], 1, 1, 1, 1, cv2.BORDER_CONSTANT)
+    depth = cv2.distanceTransform(framed, cv2.DIST_L2, 3)
     return 4 * float(depth.sum()) / max(cv2.countNonZero(mask), 1) * math.sqrt(result.coarse.size / mask.size)
 
 

@@ -37,6 +37,10 @@ class Method:
         """Of the backbones, by name."""
         return {f.model: hub.locate(f.model).sha256 for f in (self.config.class_features, self.config.graph_features)}
 
+    def for_workers(self, device: str) -> "Method | None":
+        """The same with nothing loaded, if another process can load it."""
+        return type(self)(self.config, device)
+
     def identity(self) -> dict[str, Any]:
         """The settings that masks depend on, with weights named by their digest."""
         config = self.config

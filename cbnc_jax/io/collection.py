@@ -8,7 +8,7 @@ import os
 import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from cbnc_jax.errors import UsageError, log, some_of
 from cbnc_jax.io.images import SUFFIXES
@@ -77,7 +77,8 @@ def list_images(root: Path, skip: Callable[[Path], bool] = lambda folder: False,
 
 def sample_first(names: Sequence[str], size: int) -> list[int]:
     """Indices, with a repeatable sample first. It goes by a hash of the stem, so a new photo seldom changes it."""
-    by_hash = sorted(range(len(names)), key=lambda i: hashlib.sha256(os.fsencode(PurePath(names[i]).stem)).digest())
+    stems = (os.path.splitext(os.path.basename(name))[0] for name in names)  # noqa: PTH119, PTH122 (`Path` is slow.)
+    by_hash = sorted(range(len(names)), key=[hashlib.sha256(os.fsencode(stem)).digest() for stem in stems].__getitem__)
     return sorted(by_hash[:size]) + sorted(by_hash[size:])
 
 

@@ -3,6 +3,7 @@
 A `Grid` holds the true rows and columns. The few places that are left over in the square repeat its first patches.
 """
 
+import functools
 import math
 
 import jax
@@ -17,22 +18,34 @@ LONGEST = 2  # In sides of the square. A photo that is more than four times as l
 
 def grid_for(shape: tuple[int, ...], side: int) -> Int[np.ndarray, "2"]:
     """Near the proportions of `shape`, and wasting little of the square."""
+    return np.array(_best_grid(shape[0] / shape[1], side), np.int32)
 
+
+@functools.lru_cache(4096)
+def _best_grid(tallness: float, side: int) -> tuple[int, int]:
     def misfit(grid: tuple[int, int]) -> float:
-        return abs(math.log(grid[1] / grid[0] * shape[0] / shape[1])) + 2 * (1 - math.prod(grid) / side**2)
+        return abs(math.log(grid[1] / grid[0] * tallness)) + 2 * (1 - math.prod(grid) / side**2)
 
-    lengths = range(math.ceil(side / LONGEST), LONGEST * side + 1)
-    return np.array(min(((rows, side**2 // rows) for rows in lengths), key=misfit), np.int32)
+    return min(((rows, side**2 // rows) for rows in range(math.ceil(side / LONGEST), LONGEST * side + 1)), key=misfit)
 
 
 def fold_pixels(pixels: UInt8[np.ndarray, "H W 3"], patch: int, side: int) -> UInt8[np.ndarray, "S S 3"]:
-    patches = pixels.reshape(len(pixels) // patch, patch, -1, patch * 3).swapaxes(1, 2)
-    return np.resize(patches, (side, side, patch, patch * 3)).swapaxes(1, 2).reshape(side * patch, side * patch, 3)
+    strips = pixels.reshape(-1, patch * 3)  # Each is one row of one patch.
+    return strips.take(_folded_order(len(pixels) // patch, pixels.shape[1] // patch, patch, side), 0).reshape(
+        side * patch, -1, 3
+    )
+
+
+@functools.lru_cache(256)
+def _folded_order(rows: int, columns: int, patch: int, side: int) -> Int[np.ndarray, "strips"]:
+    by_patch = np.arange(rows * patch * columns).reshape(rows, patch, columns).swapaxes(1, 2)
+    return np.resize(by_patch, (side, side, patch)).swapaxes(1, 2).ravel()
 
 
 def unfolded(values: Shaped[np.ndarray, "h w *c"], grid: Grid) -> Shaped[np.ndarray, "rows columns *c"]:
     """On the host, where shapes may vary."""
-    return np.resize(values, (*np.asarray(grid), *values.shape[2:]))
+    rows, columns = np.asarray(grid).tolist()
+    return values.reshape(-1, *values.shape[2:])[: rows * columns].reshape(rows, columns, *values.shape[2:])
 
 
 def places(grid: Grid, square: tuple[int, ...]) -> tuple[Int[Array, "h w"], Int[Array, "h w"]]:

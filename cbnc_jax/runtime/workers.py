@@ -78,12 +78,14 @@ def seats(devices: "list[jax.Device]", wanted: int | None, photos: int) -> list[
 def import_meanwhile(*modules: str) -> None:
     """Workers are forked from one process that has imported these, so they start at once and share that memory."""
     if sys.platform == "linux":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, on the other workers' cores.
         multiprocessing.set_forkserver_preload([*modules])
         multiprocessing.forkserver.ensure_running()
 
 
 def in_workers(start: Callable[[], Worker], pieces: Iterable[list[Job]], seats: list[Seat]) -> Generator[Job]:
     """Yields what the workers return for the pieces. Each is made by `start`, which must be picklable."""
+    import_meanwhile()
     context, said = multiprocessing.get_context("forkserver"), set[str]()
     free, (lifeline, held) = context.SimpleQueue(), context.Pipe(duplex=False)
     for seat in seats:

@@ -50,6 +50,7 @@ class OutputFolder:
         self.root, self.kind, self._process, self._beside = root, kind, process, beside
         self._private, self.scratch = root / PRIVATE, root / PRIVATE / "drafts"
         self._spared: list[str] = []
+        self._prefix = os.path.join(root, "")
         if process == 0:
             self._require_idle()
         self.manifest = read_manifest(root, kind)
@@ -149,7 +150,7 @@ class OutputFolder:
 
     def _path(self, file: str) -> str:
         """The file beside the folder may be there before the folder is."""
-        return str(self.root.parent / PurePath(file).name) if file == self._beside else os.path.join(self.root, file)
+        return str(self.root.parent / PurePath(file).name) if file == self._beside else self._prefix + file
 
     def _save(self, manifest: Mapping[str, Any]) -> None:
         text = json.dumps({"kind": self.kind, **manifest, "format_version": FORMAT_VERSION}, indent=2) + "\n"

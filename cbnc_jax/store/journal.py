@@ -55,7 +55,7 @@ class Journal:
     def append(self, record: Record) -> None:
         line = _line(record)
         with self._appending:
-            with self._file.open("ab") as stream:
+            with open(self._file, "ab") as stream:
                 stream.write(line)
             self._remember(record, line)
 
