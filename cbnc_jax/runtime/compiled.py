@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import sys
@@ -69,13 +70,15 @@ class Kept(Generic[Arguments, Returned]):
             traced = None
             with contextlib.suppress(OSError):
                 stack.enter_context(filelock.FileLock(file.with_suffix(".lock")))
-                traced = jax.export.deserialize(bytearray(file.read_bytes()))
-                stack.close()
+                stored = file.read_bytes()
+                if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                    traced = jax.export.deserialize(bytearray(stored[32:]))
+                    stack.close()
             if traced is None:
                 export = jax.export.export(jax.jit(flat), platforms=[platform], disabled_checks=_FUSED_ATTENTION)
                 content = export(*types).serialize()
                 with contextlib.suppress(OSError):
-                    write_atomically(file, bytes(content), durable=True)
+                    write_atomically(file, hashlib.sha256(content).digest() + content)
                 traced = jax.export.deserialize(content)  # As the next process will, or its compilation is not found.
             yield traced
 
