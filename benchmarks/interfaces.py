@@ -1,21 +1,17 @@
 """Seconds and peak GB of every command and its Python equivalent, whole process, beside the limit of its arithmetic."""
 
 import argparse
-import multiprocessing
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub.constants import HF_HOME
 
 from benchmarks.calls import features
 from benchmarks.limits import decoding_seconds, product_rate
-from benchmarks.processes import measure
+from benchmarks.processes import apart, measure
 from benchmarks.workloads import WORKLOADS, make_workload
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.store.manifest import PRIVATE
@@ -34,7 +30,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="FEATURE", help="such as segment, box or train.edges")
     given = parser.parse_args()
 
-    rate, loading = _apart(product_rate), min(measure("-c", "import jax").seconds for _ in range(3))
+    rate, loading = apart(product_rate), min(measure("-c", "import jax").seconds for _ in range(3))
     helping = min(measure("-m", "cbnc_jax", "--help").seconds for _ in range(3))
     print(f"{rate / 1e9:.0f} GFLOP/s; `import jax` takes {loading:.2f} s, and `cbnc --help` {helping:.2f} s")
     cells: dict[str, dict[str, str]] = {}
@@ -42,7 +38,7 @@ def main() -> None:
         scratch = Path(name)
         for workload in given.workloads:
             root, out = scratch / workload, scratch / "out"
-            _apart(make_workload, given.dataset, workload, root)
+            apart(make_workload, given.dataset, workload, root)
             all_features = features(root, out, given.classifier, given.baseline, given.bsds)
             for feature, (calls, reads, operations) in all_features.items():
                 if given.only and feature not in given.only:
@@ -61,12 +57,6 @@ def main() -> None:
                 cells.setdefault(f"limit of {feature}", {})[workload] = f"{limit:.1f} s"
     runs = [run for workload in given.workloads for run in RUNS.get(workload, (workload,))]
     print(text_table(["", *runs], [[name, *(row.get(run, "") for run in runs)] for name, row in cells.items()]))
-
-
-def _apart(function: Callable[..., Any], *arguments: object) -> Any:
-    """In another process, so that this one stays small."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """Times whole processes, from start to exit."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Cost(NamedTuple):
@@ -33,6 +35,12 @@ def segment(images: Path, preset: str, out: Path | None = None, device: str | No
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--out", out or scratch, "--preset", preset, *(["--device", device] if device else [])]
         return measure("-m", "cbnc_jax", "segment", images, *options)
+
+
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In another process, so that this one stays small."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def link_all(folder: Path, files: Iterable[tuple[str, Path]]) -> Path:

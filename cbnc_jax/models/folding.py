@@ -50,13 +50,16 @@ def unfolded(values: Shaped[np.ndarray, "h w *c"], grid: Grid) -> Shaped[np.ndar
 
 def places(grid: Grid, square: tuple[int, ...]) -> tuple[Int[Array, "h w"], Int[Array, "h w"]]:
     """The true row and column of each patch."""
-    return jnp.divmod(jnp.arange(math.prod(square), dtype=jnp.int32).reshape(square) % (grid[0] * grid[1]), grid[1])
+    grid = jnp.asarray(grid, jnp.int32)
+    # As `divmod`, without its care for signs, which XLA would compile into every kernel that reads these.
+    index = jax.lax.rem(jnp.arange(math.prod(square), dtype=grid.dtype).reshape(square), grid[0] * grid[1])
+    return jax.lax.div(index, grid[1]), jax.lax.rem(index, grid[1])
 
 
 def read_at(values: Shaped[Array, "h w *c"], grid: Grid, rows: Array, columns: Array) -> Array:
     """The patches at these true places. Outside the grid, the nearest."""
     index = jnp.clip(rows, 0, grid[0] - 1) * grid[1] + jnp.clip(columns, 0, grid[1] - 1)
-    return values.reshape(-1, *values.shape[2:])[index]
+    return jnp.take(values.reshape(-1, *values.shape[2:]), index, 0, mode="clip")
 
 
 def as_image(values: Float[Array, "h w"], grid: Grid, shape: tuple[int, ...]) -> Float[Array, "H W"]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -46,10 +47,10 @@ class PatchHeads(nnx.Module):
         relative = cues - jnp.sum(weights * cues, (0, 1), keepdims=True) / (weights.sum() + TINY)
         level = jnp.stack([4 * coarse - 2, jax.scipy.special.logit(coarse.clip(*_ODDS)) / 2], -1)
         x = jax.nn.relu(relative + self.level(level))
-        rows, columns = folding.places(grid, coarse.shape)
+        rows, columns = (places[..., None] for places in folding.places(grid, coarse.shape))
+        down, on = np.indices((3, 3), np.int32).reshape(2, 1, 1, 9) - 1
         for mix in self.mixes:
-            around = [folding.read_at(x, grid, rows + down, columns + on) for down in (-1, 0, 1) for on in (-1, 0, 1)]
-            x += jax.nn.relu(mix(jnp.concatenate(around, -1)))
+            x += jax.nn.relu(mix(folding.read_at(x, grid, rows + down, columns + on).reshape(*coarse.shape, -1)))
         return self.out(x)[..., 0] + level[..., 0]
 
 

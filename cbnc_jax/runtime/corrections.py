@@ -66,5 +66,6 @@ class Corrections:
     def _by_digest(self) -> dict[str | None, list[str]]:
         paths = collections.defaultdict(list)
         for path in self._journal:
-            paths[self._journal[path].facts.get("digest")].append(path)
+            if path[0] != "/" and (digest := self._journal[path].facts.get("digest")):
+                paths[digest].append(path)
         return paths

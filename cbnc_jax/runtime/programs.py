@@ -163,11 +163,13 @@ def _shard(rows: Sequence[OnDevice], device: jax.Device) -> jax.Array:
     moved = {key: x if x.committed and x.device == device else jax.device_put(x, device) for key, x in distinct.items()}
     if len(first) == len(rows) and all(row.shard is first and row.index == min(n, last) for n, row in enumerate(rows)):
         return moved[id(first)]
-    return _pick([moved[id(row.shard)] for row in rows], np.array([row.index for row in rows], np.uint32))
+    return _pick(
+        [moved[id(row.shard)] for row in rows], jax.device_put(np.array([row.index for row in rows], np.uint32), device)
+    )
 
 
 @Kept
-def _pick(shards: list[jax.Array], indices: jax.Array | np.ndarray) -> jax.Array:
+def _pick(shards: list[jax.Array], indices: jax.Array) -> jax.Array:
     return jnp.stack(
         [jax.lax.dynamic_index_in_dim(shard, indices[n], keepdims=False) for n, shard in enumerate(shards)]
     )

@@ -226,3 +226,33 @@ def test_the_device_stages_lower_for_tpu_and_cuda(request, preset, photos):
         assert all("HIGHEST" in line for line in cut.splitlines() if "dot_general" in line and "stablehlo" in line)
         assert "HIGHEST" in cut
         assert "callback" not in cut
+
+
+def test_only_pixels_go_to_the_device_and_only_results_come_back(fast, photos, monkeypatch):
+    model, moved = fast.fit(photos), {"device_put": [], "device_get": []}
+    list(fast.stream(photos[:1], model))
+
+    def counting(name, transfer):
+        def counted(tree, *arguments):
+            is_moved = (
+                (lambda x: isinstance(x, jax.Array)) if name == "device_get" else (lambda x: isinstance(x, np.ndarray))
+            )
+            moved[name] += filter(is_moved, jax.tree.leaves(tree))
+            return transfer(tree, *arguments)
+
+        return counted
+
+    for name in moved:
+        monkeypatch.setattr(jax, name, counting(name, getattr(jax, name)))
+    jax.config.update("jax_transfer_guard", "disallow")  # As `jax.transfer_guard`, for all threads.
+    try:
+        results = list(fast.stream(photos, model))
+        with pytest.raises(Exception, match="Disallowed host-to-device"):
+            jax.jit(abs)(np.ones(3))
+    finally:
+        jax.config.update("jax_transfer_guard", None)
+    assert [result.status for result in results] == ["ok"] * len(photos)
+    # A class model is three vectors. No map of features is on either list.
+    assert all(x.dtype == np.uint8 or x.size <= 384 for x in moved["device_put"])
+    assert sum(x.dtype == np.uint8 for x in moved["device_put"]) == 2 * len(photos)
+    assert moved["device_get"] and max(x.size for x in moved["device_get"]) == fast.config.refine.size**2

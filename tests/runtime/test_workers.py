@@ -98,8 +98,15 @@ def test_a_large_run_makes_some_thumbnails_and_shows_the_other_masks(heap, vit, 
 
 @pytest.mark.parametrize(
     ("platform", "gigabytes", "photos", "expected"),
-    [("gpu", [60], 10**5, 15), ("gpu", [9], 10**5, 3), ("gpu", [5], 10**5, 0), ("gpu", [6, 6], 10**5, 4)]
-    + [("gpu", [60], 500, 0), ("cpu", [0], 10**5, 8), ("tpu", [60], 10**5, 0)],
+    [
+        ("gpu", [60], 10**5, 15),
+        ("gpu", [9], 10**5, 3),
+        ("gpu", [5], 10**5, 0),
+        ("gpu", [6, 6], 10**5, 4),
+        ("gpu", [60], 500, 0),
+        ("cpu", [0], 10**5, 8),
+        ("tpu", [60], 10**5, 0),
+    ],
 )
 def test_workers_fit_the_cores_and_the_memory(monkeypatch, platform, gigabytes, photos, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
