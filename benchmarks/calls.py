@@ -8,6 +8,7 @@ from benchmarks.limits import resnet_18, vit_small
 
 Calls = dict[str, list[object]]
 
+_SAM = 50e9  # About the products of its image encoder at 512 px.
 _PREAMBLE = """
 import pathlib, sys, cbnc_jax
 root, classifier = pathlib.Path(sys.argv[1]), sys.argv[2]
@@ -46,11 +47,17 @@ def features(root: Path, out: Path, classifier: Path, baseline: Path, bsds: Path
 
     pytorch: Calls = {"PyTorch baseline": [baseline, folder, out]} if n <= 200 else {}
     segment = cbnc("segment", folder, "--out", out) | python("Cosegmenter") | pytorch
+    options: Calls = {}
+    for words in ("--groups auto", "--export cutouts", "--export coco yolo", "--export crops overlays soft labels"):
+        options[f"cbnc segment {words}"] = ["-m", "cbnc_jax", "segment", folder, "--out", out, *words.split()]
+    options |= cbnc("segment --examples", root / "examples.jsonl", folder, "--out", out)
     fit = cbnc("fit", folder, "--out", out / "models") | python("Cosegmenter.fit")
     classify = cbnc("classify", root / "sketch", "--checkpoint", classifier) | python("SketchClassifier")
     search = (photos[0], folder, "--out", out / "found.jsonl")
     found = {
         "segment": Feature(segment, photos, n * vit_small(336)),
+        "options": Feature(options, photos, n * vit_small(336)),
+        "sam": Feature(cbnc("segment --preset sam", folder, "--out", out), photos, n * (vit_small(336) + _SAM)),
         "fit": Feature(fit, photos, n * vit_small(336)),
         "evaluate": Feature(cbnc("evaluate", root / "masks", root / "masks"), 2 * masks, 0),
         "edges": Feature(cbnc("edges", folder, "--out", out), photos, n * resnet_18(352)),

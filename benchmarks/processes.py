@@ -30,11 +30,10 @@ def measure(*arguments: object) -> Cost:
     return Cost(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
 
 
-def segment(images: Path, preset: str, out: Path | None = None, device: str | None = None) -> Cost:
+def segment(images: Path, preset: str, out: Path | None = None, *options: str) -> Cost:
     """Always into an empty folder."""
     with tempfile.TemporaryDirectory() as scratch:
-        options = ["--out", out or scratch, "--preset", preset, *(["--device", device] if device else [])]
-        return measure("-m", "cbnc_jax", "segment", images, *options)
+        return measure("-m", "cbnc_jax", "segment", images, "--out", out or scratch, "--preset", preset, *options)
 
 
 def apart(function: Callable[..., Any], *arguments: object) -> Any:

@@ -16,6 +16,8 @@ def main() -> None:
     parser.add_argument("--preset", default="default")
     parser.add_argument("--photos", type=int, default=2000)
     given = parser.parse_args()
+    if given.photos <= 50:
+        parser.error("--photos must be more than the usual group of 50")
     photos = [given.images / path for path in list_images(given.images)]
     with tempfile.TemporaryDirectory() as scratch:
 

@@ -14,7 +14,10 @@ from cbnc_jax.report.tables import text_table
 PRESETS = ("paper-s16", "fast", "default", "best")
 
 
-def compare(dataset: Path, baseline: Path, presets: Sequence[str], classes: Sequence[str] = ()) -> str:
+def compare(
+    dataset: Path, baseline: Path, presets: Sequence[str], classes: Sequence[str] = (), precision: str = "auto"
+) -> str:
+    options = "--precision", precision
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         images, truth = (
@@ -32,8 +35,8 @@ def compare(dataset: Path, baseline: Path, presets: Sequence[str], classes: Sequ
         costs: dict[str, tuple[Cost, Cost]] = {}
         costs["baseline"] = measure(baseline, ten, scratch / "second"), measure(baseline, images, scratch / "baseline")
         for preset in presets:
-            segment(ten, preset)
-            costs[preset] = segment(ten, preset), segment(images, preset, scratch / preset)
+            segment(ten, preset, None, *options)
+            costs[preset] = segment(ten, preset, None, *options), segment(images, preset, scratch / preset, *options)
 
         rows = []
         for method, (small, full) in costs.items():
@@ -53,4 +56,5 @@ def add_options(parser: argparse.ArgumentParser, presets: Sequence[str] = PRESET
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add_options(parser)
+    parser.add_argument("--precision", default="auto")
     print(compare(**vars(parser.parse_args())))

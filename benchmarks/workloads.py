@@ -10,7 +10,7 @@ from benchmarks.processes import link_all
 from cbnc_jax.io.collection import list_images
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import encode, fit_inside, resize
-from cbnc_jax.store.files import write_atomically
+from cbnc_jax.store.files import json_lines, write_atomically
 
 _CAMERA = (4000, 6000)
 
@@ -31,7 +31,10 @@ WORKLOADS: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray] | None]] = {
 
 
 def make_workload(dataset: Path, name: str, folder: Path) -> None:
-    """Writes photo/ and sketch/ from the set's last classes, and masks/ to score: the brighter part of each photo."""
+    """Writes photo/ and sketch/ from the set's last classes, and masks/ to score: the brighter part of each photo.
+
+    examples.jsonl has a box on one photo of each class.
+    """
     count, change = WORKLOADS[name]
     for kind in ("photo", "sketch"):
         files = [(path, dataset / kind / path) for path in list_images(dataset / kind)[-count:]]
@@ -45,3 +48,7 @@ def make_workload(dataset: Path, name: str, folder: Path) -> None:
         photo = read_photo(folder / "photo" / path, 64 * 64)
         grey = resize(cv2.cvtColor(photo.pixels, cv2.COLOR_RGB2GRAY), photo.shape)
         write_atomically((folder / "masks" / path).with_suffix(".png"), encode((grey > grey.mean()) * np.uint8(255)))
+    firsts = {path.partition("/")[0]: path for path in reversed(list_images(folder / "photo"))}
+    shapes = {path: read_photo(folder / "photo" / path, 1).shape for path in firsts.values()}
+    boxes = ({"path": path, "box": [w // 5, h // 5, 4 * w // 5, 4 * h // 5]} for path, (h, w) in shapes.items())
+    write_atomically(folder / "examples.jsonl", json_lines(boxes))

@@ -104,7 +104,7 @@ class CosegConfig(Settings):
         graph_features: The features that are compared within a photo.
         close_up: Segment any object that leaves room a second time, on a crop round it.
         precision: Of the ViT's matrix products; auto is the faster on this machine. All after it is float32.
-        batch_size: Photos for each device at a time; null is 1 on a CPU and 32 on an accelerator.
+        batch_size: Photos for each device at a time; null is 1 on a CPU, and up to 32 on an accelerator.
         keep_aspect: Show the ViT each photo in its own proportions, with as many patches as the square would have.
         small_object: Look closer, on one or two crops, at objects thinner than this many patches; 0 never does.
         weights: The folder of a run of `python -m train.coseg`; null takes the shipped networks.

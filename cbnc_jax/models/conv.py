@@ -1,7 +1,7 @@
 """Convolution and pooling with PyTorch's padding, in forms that also train quickly on a CPU.
 
 XLA's CPU convolution has no use for bfloat16 instructions, and its kernel gradient is slow. Its matrix product has
-neither fault, so on a CPU all three passes are matrix products of shifted copies, a cache-sized chunk at a time.
+neither fault, so on a CPU those cases are matrix products of shifted copies, a cache-sized chunk at a time.
 """
 
 import functools
@@ -15,11 +15,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
+from cbnc_jax.models.layers import rounded
 from cbnc_jax.models.porting import Model
 
 Padding = tuple[int, int]
 
 _PIXELS_A_CHUNK = 2048
+_NARROW = 64  # With no more output channels, making the copies takes longer than bfloat16 saves.
 _kernel_init = jax.jit(nnx.initializers.he_normal(), static_argnums=1)
 
 
@@ -109,6 +111,9 @@ def _fold(x: Float[Array, "n H W c"], block: int) -> Float[Array, "n h w folded"
 def _correlate(
     x: Float[Array, "n h w c"], kernel: Float[Array, "k k c o"], padding: Padding, dtype: DTypeLike
 ) -> Float[Array, "n h w o"]:
+    if len(kernel) > 1 and (dtype == jnp.float32 or kernel.shape[-1] <= _NARROW):
+        x, kernel = (rounded(array, dtype).astype(jnp.float32) for array in (x, kernel))
+        return lax.conv_general_dilated(x, kernel, (1, 1), [padding] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC"))
     matrix = kernel.astype(dtype).reshape(-1, kernel.shape[-1])
 
     def one_chunk(chunk: Array) -> Array:
@@ -143,7 +148,7 @@ _correlate.defvjp(_correlate_forward, _correlate_backward)
 
 def _bits(x: Array, dtype: DTypeLike) -> Array:
     """XLA widens bfloat16 even to copy it; integers it copies as they are."""
-    return x.astype(dtype).view(f"uint{8 * jnp.dtype(dtype).itemsize}")
+    return rounded(x, dtype).view(f"uint{8 * jnp.dtype(dtype).itemsize}")
 
 
 def _shifted(x: Array, padding: Padding, along: int, stacked_on: int = -1) -> Array:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from cbnc_jax.linalg import has_bfloat16
 from cbnc_jax.runtime import tuning
 from cbnc_jax.runtime.compiled import Kept, keep_compilations_on_disk
 from cbnc_jax.runtime.runner import Stage, in_batches, on_host, usable_cores
+
+_BYTES_A_ROW = 150e6  # An estimate, for the largest preset with several batches under way.
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -36,7 +39,7 @@ class Devices:
 
     def __init__(self, devices: Sequence[jax.Device], each: int | None = None) -> None:
         self.all, self._is_cpu = list(devices), devices[0].platform == "cpu"
-        self._each = each or (1 if self._is_cpu else 32)  # A CPU is fastest on one image, which stays in its cache.
+        self._each = each or _usual_batch(devices[0])
         self.batch_size = len(devices) * self._each
         self.mesh = Mesh(np.array(devices), ("rows",))
         self.whole, self.split = (NamedSharding(self.mesh, PartitionSpec(*axes)) for axes in ((), ("rows",)))
@@ -155,6 +158,14 @@ def local_devices(kind: str | None = None, each: int | None = None) -> Devices:
         raise UsageError(
             f"--device {kind}: JAX finds no such device; check its driver and the `{extra}` extra, or use --device cpu"
         ) from error
+
+
+def _usual_batch(device: jax.Device) -> int:
+    """A CPU is fastest on one image, which stays in its cache. Others take 32, or what their memory allows."""
+    if device.platform == "cpu":
+        return 1
+    room = (device.memory_stats() or {}).get("bytes_limit", math.inf) / _BYTES_A_ROW
+    return next(size for size in (32, 16, 8, 4, 2, 1) if size <= max(room, 1))
 
 
 def _shard(rows: Sequence[OnDevice], device: jax.Device) -> jax.Array:
