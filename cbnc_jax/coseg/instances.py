@@ -1,8 +1,9 @@
 """Tells the objects of one mask apart.
 
-The mask is first cut into too many pieces, and neighbours are then joined unless there are signs that they are two.
+The mask is first cut wherever it narrows, and neighbours are then joined unless there are signs that they are two.
 Objects of one kind repeat each other's features, and the parts of one object do not. And where two objects meet,
-their outline has notches, which a stripe or something in front does not make.
+their outline has notches, which a stripe or something in front does not make. Last, an object that is a bunch of
+rounded things is cut into those.
 """
 
 import heapq
@@ -13,6 +14,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from scipy import ndimage
 
+from cbnc_jax.coseg.rounded import rounded_parts
 from cbnc_jax.io.masks import Labels
 from cbnc_jax.io.pixels import Mask, Pixels, at_most, resize
 
@@ -21,11 +23,13 @@ Looks = Float[np.ndarray, "h w c"]
 SIDE = 512
 _NECK = 0.8  # A piece ends where the mask narrows to this share of its thickness.
 _EDGE = 5.0  # A step of colour, in Lab, that parts two objects.
-_CORE = 0.35  # A piece between edges is at least this thick, against the mask there. So stripes make none.
 _NOTCH = 0.08  # The least area of the notches between two objects, as a share of the smaller one.
-_ALIKE, _TWINS = 0.76, 0.96  # The least cosine between two objects; and between two that a gap parts with no notch.
-_SMALLER = 0.05  # The least area of an object, against its neighbour's.
-_OPEN = 1.0  # The longest border with no edge on it that two objects can have, against the smaller one's width.
+_ALIKE, _TWINS = 0.8, 0.96  # The least cosine between two objects; and between two that a gap parts with no notch.
+_SMALLER = 0.1  # The least area of an object, against its neighbour's.
+_OPEN = 0.75  # The longest border with no edge on it that two objects can have, against the smaller one's width.
+# A bunch has two things that are this round and this like the whole, and such things are this share of it.
+_ROUND, _OF_A_KIND, _BUNCH = 0.975, 0.7, 0.2
+_TINY, _HIDDEN = 100, 0.2  # The least area of such a thing, in pixels; and of one behind them, against theirs.
 
 
 class _Piece(NamedTuple):
@@ -42,8 +46,21 @@ def split_instances(mask: Mask, pixels: Pixels | None, looks: Looks | None) -> L
     small = at_most(mask * np.uint8(255), SIDE) > 127
     if pixels is None or looks is None:
         return ndimage.label(small, np.ones((3, 3)))[0]
-    edges = edges_of(resize(pixels, small.shape))
-    return joined(pieces_of(small, edges), edges, looks)
+    edges = edges_of(pixels := resize(pixels, small.shape))
+    return unbunched(joined(pieces_of(small), edges, looks), pixels, looks)
+
+
+def unbunched(objects: Labels, pixels: Pixels, looks: Looks) -> Labels:
+    labels = objects.astype(np.int32)
+    for number in np.flatnonzero(np.bincount(objects.ravel())[1:] > 6 * _TINY) + 1:
+        parts, roundness = rounded_parts(mask := objects == number, pixels)
+        areas, look = np.bincount(parts[mask], minlength=len(roundness)), mean_look(mask, looks)
+        rounded = np.flatnonzero((roundness > _ROUND) & (areas > max(_TINY, 0.01 * areas.sum())))
+        things = areas[[part for part in rounded if mean_look(parts == part, looks) @ look > _OF_A_KIND]]
+        if len(things) > 1 and things.sum() > _BUNCH * areas.sum() and areas.max() < 0.85 * areas.sum():
+            is_large = areas > _HIDDEN * np.average(things, weights=things)
+            labels[mask] = labels.max() + spread(parts * is_large[parts], mask)[mask]
+    return by_size(labels)
 
 
 def edges_of(pixels: Pixels) -> Mask:
@@ -52,13 +69,13 @@ def edges_of(pixels: Pixels) -> Mask:
     return cv2.transform(steps * steps, np.array([[0.25, 1, 1]])) > _EDGE**2  # Shading changes only the lightness.
 
 
-def pieces_of(mask: Mask, edges: Mask) -> Labels:
-    """Cut where the mask narrows, and along the edges that cross it."""
+def pieces_of(mask: Mask) -> Labels:
+    """Cut where the mask narrows."""
     from skimage import morphology, segmentation
 
     if not mask.any():
         return mask.astype(np.int32)
-    height = np.log1p(np.maximum(_depth(mask & ~edges), _CORE * _depth(mask)))
+    height = np.log1p(_depth(mask))
     rise = -np.log(_NECK)
     floor = morphology.reconstruction(height - rise, height)
     cores = ndimage.label(morphology.local_maxima(floor) & mask, np.ones((3, 3)))[0]
