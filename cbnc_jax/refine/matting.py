@@ -17,17 +17,16 @@ Plane = Float[np.ndarray, "H W"]
 Colours = Float[np.ndarray, "*n 3"]  # From 0 to 1.
 
 _SMALL = 400_000  # Pixels.
-_INSIDE, _OUTSIDE = 0.007, 0.01  # How far from the outline a pixel may be mixed, as a share of the side.
+_INSIDE, _OUTSIDE = 0.012, 0.01  # How far from the outline a pixel may be mixed, as a share of the side.
 _DECAY = 0.3  # The weight of each level of the pyramid against the finer one.
 _NOISE = 0.002  # Where the two colours differ by less, squared, the mask decides.
 _MISS = 4.0  # It also does where a colour is far from any mix of them.
 _SOLID = 0.05  # Alpha this near to 0 or 1 is noise.
 _PALETTE, _CELLS, _REACH = 32, 24, 0.16  # Colours are counted in cells, and the counts spread this share of the side.
-_TRUST = 6.0  # Log odds for the mask, for each side's length from its outline.
+_TRUST = 4.0  # Log odds for the mask, for each side's length from its outline.
 _RARE = 0.015  # A colour with a smaller share says little. Or a label on the object would become a hole.
-_GREY = (
-    6.0  # Chroma, in Lab. Objects so often share white, grey or black with a backdrop that those are never taken off.
-)
+# Chroma, in Lab. Objects so often share white, grey or black with a backdrop that those are never taken off.
+_GREY = 6.0
 _AT_A_TIME = 32_000  # OpenCV samples no more in one row.
 
 
@@ -65,12 +64,12 @@ def matted(pixels: Pixels, mask: Grey, may_mend: bool = True) -> tuple[Pixels, G
 
 def _layers(colours: Colours, mask: Mask) -> tuple[Plane, Plane, Colours, Colours]:
     """Alpha, what it is where colours do not tell, and the colours of object and background. A second round has
-    those colours from nearer by."""
+    those colours from nearer by: the object's only from where it is solid, or they would keep a tint of the other."""
     depth, prior = _depth(mask), cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 1)
     inside, outside = depth > _INSIDE, depth < -_OUTSIDE
     alpha, band, nearer = mask.astype(np.float32), ~(inside | outside), 1e-9
     for _ in range(2):
-        front = _filled(colours, inside + np.float32(nearer) * (mask & (alpha > 0.9)))
+        front = _filled(colours, inside + np.float32(nearer) * (mask & (alpha == 1)))
         back = _filled(colours, outside + np.float32(nearer) * (alpha < 0.1))
         alpha[band], nearer = _share(colours[band], front[band], back[band], prior[band]), 0.3
     return alpha, prior, front, back
@@ -119,7 +118,7 @@ def _mended(colours: Colours, mask: Mask) -> Mask:
         return counts / counts.sum(-1, keepdims=True)
 
     is_tinted = np.hypot(*palette.T[1:])[None, None] > _GREY
-    prior = np.where(mask, 1 + _TRUST * depth, 6 * _TRUST * depth - 1)
+    prior = np.where(mask, 1 + _TRUST * depth, 9 * _TRUST * depth - 1)
     for _ in range(2):
         within, beyond = shares(mask & (depth > 0.005)), shares(~mask & (depth < -0.005))
         odds = np.log((within + _RARE) / (beyond + _RARE)).astype(np.float32)
