@@ -36,6 +36,10 @@ def save(path, pixels, **options):
     return path
 
 
+def views(photo, count):
+    return [np.ascontiguousarray(photo[9 * n :, 13 * n :][:, :: (-1) ** n]) for n in range(count)]
+
+
 def adobe_rgb(pixels):
     """The same colours in Adobe RGB, and that profile."""
     with Image.open(Path(skimage.__file__).parent / "data/rocket.jpg") as rocket:

@@ -25,6 +25,7 @@ _NECK = 0.8  # A piece ends where the mask narrows to this share of its thicknes
 _EDGE = 5.0  # A step of colour, in Lab, that parts two objects.
 _NOTCH = 0.08  # The least area of the notches between two objects, as a share of the smaller one.
 _ALIKE, _TWINS = 0.8, 0.96  # The least cosine between two objects; and between two that a gap parts with no notch.
+_LOOSE, _JOINT = 0.5, 0.5  # Less will do as their border shrinks from this share of the smaller one's width to none.
 _SMALLER = 0.1  # The least area of an object, against its neighbour's.
 _OPEN = 0.75  # The longest border with no edge on it that two objects can have, against the smaller one's width.
 # A bunch has two things that are this round and this like the whole, and such things are this share of it.
@@ -147,7 +148,7 @@ def _apartness(one: _Piece, other: _Piece, number: int) -> float:
     cosine = _unit(one.look) @ _unit(other.look)
     signs = [
         notch if touching else max(notch, cosine - _TWINS),
-        cosine - _ALIKE,
+        cosine - np.interp(touching / np.sqrt(smaller), [0, _JOINT], [_LOOSE, _ALIKE]),
         smaller / max(one.area, other.area) - _SMALLER,
         _OPEN - edgeless / np.sqrt(smaller),
     ]

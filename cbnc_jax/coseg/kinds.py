@@ -48,7 +48,7 @@ def is_mixed(gists: Sequence[Float[np.ndarray, "d"]]) -> bool:
     kinds = find_kinds(every)
     large = [kind for kind in range(1, kinds.max() + 1) if (kinds == kind).sum() >= fewest]
     centres = _unit(np.array([every[kinds == kind].mean(0) for kind in large]).reshape(-1, every.shape[1]))
-    return bool(kinds.max() > _MANY or (centres @ centres.T).min(initial=1) < _APART)
+    return bool((centres @ centres.T).min(initial=1) < _APART)
 
 
 def _centres(gists: Gists) -> Gists:
@@ -83,6 +83,3 @@ def _centres(gists: Gists) -> Gists:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
-
-
-_MANY = 99

@@ -45,9 +45,13 @@ def rounded_parts(mask: Mask, pixels: Pixels) -> Parts:
     parents = _tree(basins, steps)
     areas, roundness = _shapes(basins, parents)
     quality = np.square(((roundness - _SHAPELESS) / (1 - _SHAPELESS)).clip(0.01, 1))
-    nodes, numbers = np.unique(_cut(parents, quality * (areas - _SPECK * inside.sum()).clip(0) ** _EXPONENT), False, True)
+    nodes, numbers = np.unique(
+        _cut(parents, quality * (areas - _SPECK * inside.sum()).clip(0) ** _EXPONENT), False, True
+    )
     labels = np.zeros(mask.shape, np.int32)
-    labels[window] = cv2.resize(numbers[basins].astype(np.int32), (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    labels[window] = cv2.resize(
+        numbers[basins].astype(np.int32), (width, height), interpolation=cv2.INTER_NEAREST_EXACT
+    )
     return Parts(labels * mask, roundness[nodes])
 
 

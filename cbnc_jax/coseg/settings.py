@@ -125,7 +125,7 @@ class CosegConfig(Settings):
     small_object: float = within(2.0, 0, 1e3)
     weights: str | None = None
     sam: str | None = None
-    sam_size: int = within(512, 128, 2048)
+    sam_size: int = within(1024, 128, 2048)
 
 
 def _paper(preset: Preset, dino: str, size: int) -> CosegConfig:
@@ -166,7 +166,7 @@ PRESETS: dict[str, CosegConfig] = {
 
 # The settings that release 0.1.0 lacks, at the values that do what it did.
 _SINCE_FIRST_RELEASE: dict[str, dict[str, Any]] = {
-    "": {"keep_aspect": False, "small_object": 0, "weights": None, "sam": None, "sam_size": 512},
+    "": {"keep_aspect": False, "small_object": 0, "weights": None, "sam": None, "sam_size": 1024},
     "relevance": {"recurrence_weight": 6},
     "cut": {"trim": False},
 }

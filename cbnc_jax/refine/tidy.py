@@ -44,8 +44,18 @@ def tidied(soft: Soft, coarse: Float[np.ndarray, "h w"]) -> Soft:
         share = area / area.max()
         soft[places(((share < 0.1) & ((supported < 0.6) | (area < _PINPRICK))) | ((share < 0.005) & (area < 0.5)))] = 0
     if holes:
-        labels, places, area, supported = parts(~mask, 4)
+        labels, places, area, supported = parts(soft <= 0.5, 4)  # A hole in a speck has gone with it.
         is_false = (area < _PINPRICK) | ((area > 1) & (supported > 0.45))
         is_false[np.concatenate([labels[[0, -1]], labels[:, [0, -1]]], axis=None)] = False
         soft[places(is_false)] = 1
     return soft
+
+
+def speckles(mask: Mask, patch: float) -> Mask:
+    """The pinpricks in the mask of one object, and the crumbs beside it. `patch` is the area of one, in pixels."""
+    (_, parts, stats, _), (_, holes, gaps, _) = (
+        cv2.connectedComponentsWithStats(side.view(np.uint8), connectivity=n) for side, n in ((mask, 8), (~mask, 4))
+    )
+    areas = stats[:, cv2.CC_STAT_AREA]
+    is_crumb = areas < min(0.05 * areas[1:].max(initial=0), 0.5 * patch)
+    return np.where(mask, is_crumb.take(parts), (gaps[:, cv2.CC_STAT_AREA] < _PINPRICK * patch).take(holes))

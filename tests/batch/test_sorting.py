@@ -1,17 +1,12 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import skimage.data
 
 from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.errors import UsageError
-from tests.helpers import iou, load, rows, save
-
-
-def views(photo, count):
-    return [np.ascontiguousarray(photo[9 * n :, 13 * n :][:, :: (-1) ** n]) for n in range(count)]
+from tests.helpers import iou, load, rows, save, views
 
 
 @pytest.fixture

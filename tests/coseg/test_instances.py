@@ -26,6 +26,16 @@ def test_touching_objects_are_told_apart():
     assert min(max(iou(found == a, truth == b) for a in (1, 2, 3)) for b in (1, 2, 3)) > 0.9
 
 
+def test_a_bunch_with_no_necks_is_cut_into_its_things_and_stripes_are_not():
+    truth, pixels = discs((120, 115), (180, 115), (150, 70))
+    found = split_instances(truth > 0, pixels, ALIKE)
+    assert found.max() == 3
+    assert min(max(iou(found == a, truth == b) for a in (1, 2, 3)) for b in (1, 2, 3)) > 0.9
+    flag = np.zeros((200, 300), np.uint8)
+    flag[50:150, 30:270] = np.repeat([1, 2, 3], 80)[None]
+    assert split_instances(flag > 0, 80 * flag[..., None] * np.uint8([[[1, 0, 1]]]), ALIKE).max() == 1
+
+
 def test_unlike_parts_are_one_object():
     truth, pixels = discs((110, 100), (190, 100))
     looks = np.zeros((8, 8, 2), np.float32)
