@@ -28,8 +28,8 @@ _ALIKE, _TWINS = 0.8, 0.96  # The least cosine between two objects; and between 
 _LOOSE, _JOINT = 0.5, 0.5  # Less will do as their border shrinks from this share of the smaller one's width to none.
 _SMALLER = 0.1  # The least area of an object, against its neighbour's.
 _OPEN = 0.75  # The longest border with no edge on it that two objects can have, against the smaller one's width.
-# A bunch has two things that are this round and this like the whole, and such things are this share of it.
-_ROUND, _OF_A_KIND, _BUNCH = 0.975, 0.7, 0.2
+# A bunch has things that are this round and this like another, and such things are this share of it.
+_ROUND, _OF_A_KIND, _BUNCH = 0.975, 0.6, 0.2
 _TINY, _HIDDEN = 100, 0.2  # The least area of such a thing, in pixels; and of one behind them, against theirs.
 
 
@@ -55,10 +55,11 @@ def unbunched(objects: Labels, pixels: Pixels, looks: Looks) -> Labels:
     labels = objects.astype(np.int32)
     for number in np.flatnonzero(np.bincount(objects.ravel())[1:] > 6 * _TINY) + 1:
         parts, roundness = rounded_parts(mask := objects == number, pixels)
-        areas, look = np.bincount(parts[mask], minlength=len(roundness)), mean_look(mask, looks)
+        areas = np.bincount(parts[mask], minlength=len(roundness))
         rounded = np.flatnonzero((roundness > _ROUND) & (areas > max(_TINY, 0.01 * areas.sum())))
-        things = areas[[part for part in rounded if mean_look(parts == part, looks) @ look > _OF_A_KIND]]
-        if len(things) > 1 and things.sum() > _BUNCH * areas.sum() and areas.max() < 0.85 * areas.sum():
+        each = np.reshape([mean_look(parts == part, looks) for part in rounded], (-1, looks.shape[-1]))
+        things = areas[rounded[(each @ each.T > _OF_A_KIND).sum(1) > 1]]
+        if things.sum() > _BUNCH * areas.sum() and areas.max() < 0.85 * areas.sum():
             is_large = areas > _HIDDEN * np.average(things, weights=things)
             labels[mask] = labels.max() + spread(parts * is_large[parts], mask)[mask]
     return by_size(labels)

@@ -27,7 +27,7 @@ def test_touching_objects_are_told_apart():
 
 
 def test_a_bunch_with_no_necks_is_cut_into_its_things_and_stripes_are_not():
-    truth, pixels = discs((120, 115), (180, 115), (150, 70))
+    truth, pixels = discs((150, 85), (104, 115), (196, 115))
     found = split_instances(truth > 0, pixels, ALIKE)
     assert found.max() == 3
     assert min(max(iou(found == a, truth == b) for a in (1, 2, 3)) for b in (1, 2, 3)) > 0.9
