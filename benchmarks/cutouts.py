@@ -36,7 +36,8 @@ def costs(dataset: Path, folder: Path, count: int, options: list[str]) -> None:
         noise = np.random.default_rng(0).integers(12, size=(*_PHONE, 3), dtype=np.uint8)
         large = cv2.subtract(resize(read_photo(dataset / "image" / path).pixels, _PHONE), noise)
         write_atomically((folder / "photos" / path).with_suffix(".jpg"), encode(large, ".jpg"))
-    runs = {"warm-up": [], "masks": []} | {f: ["--export", "cutouts", "--cutouts.format", f] for f in ("png", "webp")}
+    runs: dict[str, list[str]] = {"warm-up": [], "masks": []}
+    runs |= {kind: ["--export", "cutouts", "--cutouts.format", kind] for kind in ("png", "webp")}
     cost = {n: measure(*_SEGMENT, folder / "photos", "--out", folder / n, *own, *options) for n, own in runs.items()}
     del cost["warm-up"]
     rows = [[n, f"{(c.seconds - cost['masks'].seconds) / count:.2f}", f"{c.gigabytes:.2f}"] for n, c in cost.items()]

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import normalized_mutual_info_score
 
-from benchmarks.cached import read_dataset
+from benchmarks.cached import Labelled, read_dataset
 from benchmarks.processes import measure
 from cbnc_jax import Cosegmenter
-from cbnc_jax.batch.sorting import UNGROUPED
 from cbnc_jax.coseg import kinds
 from cbnc_jax.evaluation.folders import score_folders
 from cbnc_jax.evaluation.metrics import summarise
+from cbnc_jax.io.collection import UNGROUPED
 from cbnc_jax.report.tables import text_table
 
 
@@ -34,14 +34,16 @@ def heaps(given: argparse.Namespace) -> None:
         print(text_table([root.name, "groups", UNGROUPED, "NMI", "J", "seconds"], table), flush=True)
 
 
+def gists(cosegmenter: Cosegmenter, photos: list[Labelled]) -> list[np.ndarray]:
+    described = cosegmenter.describe(photo.image for photo in photos)
+    return [np.asarray(attention.gist) for features in described if (attention := features.for_class.attention)]
+
+
 def notice(given: argparse.Namespace) -> None:
     """Every true group, and every two and three groups of a set put together."""
     cosegmenter, table = Cosegmenter(), []
     for root in given.datasets:
-        groups = [
-            [f.for_class.attention.gist for f in cosegmenter.describe(p.image for p in photos) if f.for_class.attention]
-            for photos in read_dataset(root, given.per_group).values()
-        ]
+        groups = [gists(cosegmenter, photos) for photos in read_dataset(root, given.per_group).values()]
         said = [[kinds.is_mixed([*itertools.chain(*g)]) for g in itertools.combinations(groups, n)] for n in (1, 2, 3)]
         table.append([root.name, *(f"{sum(own)} of {len(own)}" for own in said)])
     print(text_table(["called mixed", "one group", "two", "three"], table))
