@@ -12,7 +12,6 @@ HOSTILE = "<img src=x onerror=\"document.title='pwned'\"> & 50%#?"
 
 
 def settle(page):
-    page.wait_for_timeout(400)
     page.get_by_text("All saved").wait_for()
 
 
@@ -72,6 +71,7 @@ def test_a_person_puts_a_group_right(reviewing, page, tmp_path, out, scenes, fas
             settle(page)
         assert page.locator("#count").inner_text() == "2 of 6 reviewed"
         process.kill()
+        process.wait()
     assert not errors
     assert all(url.startswith(address) for url in asked)
     shown = contents(out / "masks")

@@ -9,6 +9,8 @@ const editor = new Editor($("editor"), (photo, mark) => act(() => sendMark(photo
 let overview, state, offered, timer;
 let queue = Promise.resolve();
 let refreshes = 0;
+let actions = 0; // Those that are not yet answered and shown.
+let answered = ""; // The status that the server gave last.
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -30,14 +32,31 @@ function say(text) {
   Object.assign($("message"), { textContent: text ?? "", hidden: !text });
 }
 
+// What the server said before an action does not hold for it.
+function showStatus(status = answered) {
+  answered = status;
+  $("status").textContent = actions ? "Working…" : status;
+}
+
+function fail(error) {
+  say(error.message);
+  showStatus("Stopped");
+}
+
 // Actions go one at a time, in the order in which they were made.
 function act(action) {
+  actions++;
+  showStatus();
   queue = queue
     .then(() => say())
     .then(action)
     .catch((error) => say(error.message))
     .then(refresh)
-    .catch((error) => say(error.message));
+    .catch(fail)
+    .then(() => {
+      actions--;
+      showStatus();
+    });
 }
 
 const current = () => state.photos.find((photo) => photo.id === at.photo) ?? state.photos[0];
@@ -49,13 +68,15 @@ async function refresh() {
   if (turn !== refreshes) return;
   [overview, state] = answers;
   const isBusy = !state.error && (state.pending || !state.ready);
-  if (isBusy) timer = setTimeout(() => refresh().catch((error) => say(error.message)), 250);
+  if (isBusy) timer = setTimeout(() => refresh().catch(fail), 250);
   if (state.error) say(state.error);
-  $("status").textContent = !isBusy ? "All saved" : state.ready ? "Saved; masks are following" : "Reading this group";
   showGroups();
   showPhotos();
   if (state.ready && offered !== at.group) showOffers().catch((error) => say(error.message));
+  const status = !isBusy ? "All saved" : state.ready ? "Saved; masks are following" : "Reading this group";
+  if (isBusy) showStatus(status);
   await showCurrent();
+  if (turn === refreshes) showStatus(status);
 }
 
 function pager(id, page, pages, turnTo) {
