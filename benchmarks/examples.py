@@ -1,4 +1,4 @@
-"""J on a group's other photos, given a click, a box or masks. Each is a timed run of `cbnc segment`."""
+"""J on a group's other photos, given a click, a box or masks. Each is a run of `cbnc segment`."""
 
 import argparse
 import json
@@ -10,10 +10,14 @@ import numpy as np
 
 from benchmarks.cached import Labelled, read_dataset
 from benchmarks.processes import measure
+from cbnc_jax import load_config
+from cbnc_jax.batch.segment import SegmentOptions, segment_folder
+from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.evaluation.metrics import iou
 from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.io.pixels import Mask
 from cbnc_jax.report.tables import text_table
+from cbnc_jax.runtime.folder_run import Destination
 
 KINDS = {"none": 0, "click": 1, "box": 1, "mask": 1, "masks": 3}
 
@@ -52,20 +56,28 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("datasets", type=Path, nargs="+")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS])
-    given, options = parser.parse_known_args()
+    parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
+    parser.add_argument("--timed", action="store_true", help="a process a run; else a set's features stay in memory")
+    given = parser.parse_args()
     given.out.mkdir(parents=True)
+    pipeline = Pipeline(load_config("default", {"precision": given.precision}))
+
+    def segment(root: Path, out: Path, examples: Path | None) -> list[str]:
+        """Returns its seconds, if they count."""
+        if not given.timed:
+            segment_folder(root, Destination(out), pipeline, SegmentOptions(examples=examples))
+            return []
+        options = ["--out", out, "--precision", given.precision, "--examples", examples or "null"]
+        return [f"{measure('-m', 'cbnc_jax', 'segment', root, *options).seconds:.1f}"]
+
     for dataset in given.datasets:
-        groups, root, rows = read_dataset(dataset), dataset / "image", []
+        groups, root, rows, pipeline.memory = read_dataset(dataset), dataset / "image", [], {}
         examples = {name: chosen(group) for name, group in groups.items()}
         for kind in given.kinds:
-            out, shown = (
-                given.out / f"{dataset.name}-{kind}",
-                [p for own in examples.values() for p in own[: KINDS[kind]]],
-            )
-            told = (
-                ["--examples", write_examples(kind, shown, root, given.out / f"{out.name}-examples")] if shown else []
-            )
-            seconds = measure("-m", "cbnc_jax", "segment", root, "--out", out, *told, *options).seconds
+            out = given.out / f"{dataset.name}-{kind}"
+            shown = [photo for own in examples.values() for photo in own[: KINDS[kind]]]
+            told = write_examples(kind, shown, root, given.out / f"{out.name}-examples") if shown else None
+            seconds = segment(root, out, told)
 
             def jaccard(photo: Labelled, masks: Path = out / "masks", root: Path = root) -> float:
                 mask = (masks / photo.image.relative_to(root)).with_suffix(".png")
@@ -78,8 +90,8 @@ def main() -> None:
                 )
                 for count in ([KINDS[kind]] if shown else [1, 3])
             ]
-            rows.append([kind, " / ".join(f"{score:.1f}" for score in scores), f"{seconds:.1f}"])
-        print(text_table([dataset.name, "J", "seconds"], rows), flush=True)
+            rows.append([kind, " / ".join(f"{score:.1f}" for score in scores), *seconds])
+        print(text_table([dataset.name, "J", *["seconds"] * given.timed], rows), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from cbnc_jax.linalg.moments import Moments, weighted_moments
 _OUTLINE = 0.65  # The relevance at which the cut's outline usually lies.
 _BACKGROUND = 0.3  # Relevance below this does no harm.
 _CORE = 0.8
-_SHRINKAGE, _RIDGE = 0.02, 3.0
+_SHRINKAGE, _RIDGE = 0.008, 8.0
 _FORMER, _FORMER_AT_A_CLICK = 1.1, 1.5  # The weight of a model that agrees with the examples.
 
 

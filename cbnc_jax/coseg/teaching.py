@@ -23,6 +23,7 @@ from cbnc_jax.runtime.programs import Devices
 
 _SAME_THING = 0.6  # The cosine between two candidates above which the second offers nothing new.
 _FITTING = (0.5, 0.75)  # The IoU of two boxes from which a mask is believed at all, and fully.
+_MET_CLICK = 0.5  # The trust that a click earns a mask which covers it, as even a flood does.
 
 Lesson = tuple[Member, tuple[Plane, Plane]]
 
@@ -92,7 +93,8 @@ class Teacher(NamedTuple):
             (mark.keep, found[mark.pixel(marks.shape, found.shape)]) for mark in marks.marks if isinstance(mark, Point)
         ]
         boxes = sum(_fit(found, box.drawn(marks.shape, found.shape) > 0) for box in marks.boxes)
-        return 0.0 if (False, True) in clicks else (clicks.count((True, True)) + boxes) / len(marks.defining)
+        met = clicks.count((True, True))
+        return 0.0 if (False, True) in clicks else (_MET_CLICK * met + boxes) / len(marks.defining)
 
     def _lessons(self, members: Sequence[Member]) -> list[Lesson]:
         lessons: list[Lesson] = []
@@ -104,11 +106,7 @@ class Teacher(NamedTuple):
                 # An empty mask may as well mean that the photo is not wanted.
                 lessons += [(member, (member.hints.kept, member.hints.dropped))] * bool(member.hints.kept.any())
             elif (result := next(results)).status != "failed":
-                found = enlarge((result.refined > 0.5).astype(np.float32), (SIDE, SIDE)) / np.float32(255)
-                # What is found outside the boxes may be more of the object, or not.
-                inside = [box.drawn(marks.shape, found.shape) > 0 for box in marks.boxes]
-                is_meant = np.any(inside, 0) if marks.boxes and marks.boxes == marks.defining else True
-                lessons.append((member, (found * is_meant, 1 - found)))
+                lessons.append((member, _shown_by(result, marks)))
         return lessons
 
     def _is_denied(self, model: ClassModel, members: Sequence[Member]) -> bool:
@@ -121,6 +119,23 @@ def under(model: ClassModel, member: Member, marks: Marks | None) -> Member:
     other = copy.copy(member)
     other.group, other.marks, other.hints = Group(model), marks, hints_of(marks)
     return other
+
+
+def _shown_by(result: Result, marks: Marks) -> tuple[Plane, Plane]:
+    """The object and the background in a mask that was guessed. What the guess may have wrong is neither.
+
+    That is its holes, and what lies outside the boxes and was found or is as relevant as the object.
+    """
+    found, coarse, relevance = (enlarge(s, (SIDE, SIDE)) for s in (result.refined, result.coarse, result.relevance))
+    kept = possible = found > 127
+    if marks.boxes and marks.boxes == marks.defining:
+        kept = kept & np.any([box.drawn(marks.shape, found.shape) for box in marks.boxes], 0)
+    if kept.any() and all(mark.keep for mark in marks.marks):  # Or it may have been dropped on purpose.
+        _, gaps = cv2.connectedComponents(np.pad(~possible, 1, constant_values=True).view(np.uint8), connectivity=4)
+        possible = (gaps[1:-1, 1:-1] != gaps[0, 0]) | (
+            (coarse > 127) & (relevance > np.quantile(relevance[kept], 0.25))
+        )
+    return kept.astype(np.float32), (~possible).astype(np.float32)
 
 
 def _fit(found: Mask, box: Mask) -> float:

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import skimage.transform
 
-from cbnc_jax import PRESETS, Cosegmenter, class_relevance, fit_class_model, learn_from_masks, load_config
+from cbnc_jax import PRESETS, Cosegmenter, Result, class_relevance, fit_class_model, learn_from_masks, load_config
 from cbnc_jax.coseg.hints import hints_of, obeyed, on_patches
+from cbnc_jax.coseg.teaching import _shown_by
 from cbnc_jax.errors import UsageError
 from cbnc_jax.features.extractor import Patches
-from cbnc_jax.io.marks import Marks, Point
+from cbnc_jax.io.marks import Box, Marks, Point
 from cbnc_jax.models import folding
 from tests.helpers import iou
 
@@ -82,3 +83,18 @@ def test_every_kind_of_example_chooses_the_small_thing():
     assert iou(next(cosegmenter.stream(images[:1], model, features[:1])).mask, truth[0] == 2) > 0.75
     with pytest.raises(UsageError, match=r"examples\[6\]: names no photo"):
         cosegmenter(images, features, {6: (1, 1)})
+
+
+def test_a_guess_teaches_no_background_where_it_may_be_wrong():
+    found, relevance = np.zeros((2, 192, 192), np.float32)
+    found[20:80, 20:170], found[40:60, 40:60] = 1, 0
+    relevance[20:80, 20:100], relevance[20:80, 100:130], relevance[20:80, 130:170] = 0.9, 1, 0.6
+    result, box = Result("ok", (192, 192), relevance=relevance, coarse=found, refined=found), Box((20, 20, 100, 80))
+
+    def taught(*marks):
+        """In the object, its hole, the like and the unlike part that the box cuts off, and the background."""
+        kept, dropped = _shown_by(result.obeying(own := Marks((192, 192), marks)), own)
+        return (kept - dropped)[50, [30, 50, 115, 150, 185]].tolist()
+
+    assert taught(box) == [1, 0, 0, -1, -1]
+    assert taught(box, Point((50, 50), keep=False)) == [1, -1, -1, -1, -1]
