@@ -18,6 +18,7 @@ from cbnc_jax.io.masks import read_binary_mask
 from cbnc_jax.io.pixels import Mask
 from cbnc_jax.report.tables import text_table
 from cbnc_jax.runtime.folder_run import Destination
+from cbnc_jax.runtime.tuning import keep_freed_memory
 
 KINDS = {"none": 0, "click": 1, "box": 1, "mask": 1, "masks": 3}
 
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
     parser.add_argument("--timed", action="store_true", help="a process a run; else a set's features stay in memory")
     given = parser.parse_args()
+    keep_freed_memory()
     given.out.mkdir(parents=True)
     pipeline = Pipeline(load_config("default", {"precision": given.precision}))
 

@@ -24,6 +24,7 @@ from cbnc_jax.runtime.programs import Devices
 _SAME_THING = 0.6  # The cosine between two candidates above which the second offers nothing new.
 _FITTING = (0.5, 0.75)  # The IoU of two boxes from which a mask is believed at all, and fully.
 _MET_CLICK = 0.5  # The trust that a click earns a mask which covers it, as even a flood does.
+_RIM = 0.07  # How far a guessed outline may fall short, against the root of the object's area.
 
 Lesson = tuple[Member, tuple[Plane, Plane]]
 
@@ -124,7 +125,7 @@ def under(model: ClassModel, member: Member, marks: Marks | None) -> Member:
 def _shown_by(result: Result, marks: Marks) -> tuple[Plane, Plane]:
     """The object and the background in a mask that was guessed. What the guess may have wrong is neither.
 
-    That is its holes, and what lies outside the boxes and was found or is as relevant as the object.
+    That is its holes, its rim, and what lies outside the boxes and was found or is as relevant as the object.
     """
     found, coarse, relevance = (enlarge(s, (SIDE, SIDE)) for s in (result.refined, result.coarse, result.relevance))
     kept = possible = found > 127
@@ -132,9 +133,9 @@ def _shown_by(result: Result, marks: Marks) -> tuple[Plane, Plane]:
         kept = kept & np.any([box.drawn(marks.shape, found.shape) for box in marks.boxes], 0)
     if kept.any() and all(mark.keep for mark in marks.marks):  # Or it may have been dropped on purpose.
         _, gaps = cv2.connectedComponents(np.pad(~possible, 1, constant_values=True).view(np.uint8), connectivity=4)
-        possible = (gaps[1:-1, 1:-1] != gaps[0, 0]) | (
-            (coarse > 127) & (relevance > np.quantile(relevance[kept], 0.25))
-        )
+        alike = (coarse > 127) & (relevance > np.quantile(relevance[kept], 0.02))
+        rim = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(_RIM * np.sqrt(kept.sum())) + 1,) * 2)
+        possible = cv2.dilate(((gaps[1:-1, 1:-1] != gaps[0, 0]) | alike).view(np.uint8), rim) > 0
     return kept.astype(np.float32), (~possible).astype(np.float32)
 
 

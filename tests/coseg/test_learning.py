@@ -92,9 +92,9 @@ def test_a_guess_teaches_no_background_where_it_may_be_wrong():
     result, box = Result("ok", (192, 192), relevance=relevance, coarse=found, refined=found), Box((20, 20, 100, 80))
 
     def taught(*marks):
-        """In the object, its hole, the like and the unlike part that the box cuts off, and the background."""
+        """In the rim, the object, its hole, the like and the unlike part that the box cuts off, and the background."""
         kept, dropped = _shown_by(result.obeying(own := Marks((192, 192), marks)), own)
-        return (kept - dropped)[50, [30, 50, 115, 150, 185]].tolist()
+        return (kept - dropped)[50, [17, 30, 50, 115, 150, 185]].tolist()
 
-    assert taught(box) == [1, 0, 0, -1, -1]
-    assert taught(box, Point((50, 50), keep=False)) == [1, -1, -1, -1, -1]
+    assert taught(box) == [0, 1, 0, 0, -1, -1]
+    assert taught(box, Point((50, 50), keep=False)) == [-1, 1, -1, -1, -1, -1]
