@@ -81,9 +81,7 @@ def segment_folder(
             segmenting.photos.fetch()
         segmenting.sort()
         share = to.processes.share(segmenting.photos.groups, smallest_piece=10 * method.config.relevance.sample)
-        # Groups that are new to a large run are planned as their turn comes, so that its first masks come at once.
-        later = {name: paths for name, paths in share.items() if not any(path in run.journal for path in paths)}
-        later = later if to.processes.count == 1 and sum(map(len, later.values())) > _PLANNED_AT_ONCE else {}
+        later = segmenting.deferred(share)
         settled, fresh = split_settled(segmenting.plan({name: share[name] for name in share if name not in later}))
         settled += run.plan_missing(**segmenting.wanted)
         if leads:
@@ -93,8 +91,6 @@ def segment_folder(
         if segmenting.options.sample:
             method.pipeline.warm_up()
         start = time.perf_counter()
-        if later:
-            run.corrections.settle()
         if total := len(fresh) + sum(map(len, later.values())):
             segmenting.segment(itertools.chain(fresh, segmenting.planned(later, settled)), total)
         run.note_plans()
@@ -221,6 +217,15 @@ class Segmenting:
         samples = (self.sample(name) for name in share if name not in self.bases and not self.models)
         self.run.identify(itertools.chain(*samples, *share.values()))
         return [job for name, paths in share.items() for job in self._plan_group(name, paths)]
+
+    def deferred(self, share: dict[str, list[str]]) -> dict[str, list[str]]:
+        """Groups that are new to a large run are planned as their turn comes, so that its first masks come at once.
+
+        Not if one of their photos may be a corrected one under a new name, since that would teach its group.
+        """
+        new = {name: paths for name, paths in share.items() if not any(path in self.run.journal for path in paths)}
+        is_large = self.run.to.processes.count == 1 and sum(map(len, new.values())) > _PLANNED_AT_ONCE
+        return new if is_large and not self.run.corrections.settle() else {}
 
     def planned(self, share: dict[str, list[str]], settled: list[Job]) -> Iterator[Job]:
         """The same jobs, a few at a time. Those that need no model are added to `settled` instead."""

@@ -33,10 +33,14 @@ class Corrections:
                 return self.at(path) or self.at(self._former[path])
         return self.at(path)
 
-    def settle(self) -> None:
-        """From now on `find` looks at no file that the run may be replacing, and so can be called during it."""
+    def settle(self) -> bool:
+        """From now on `find` looks at no file that the run may be replacing, and so can be called during it.
+
+        Returns whether the folder has any.
+        """
         for names in self._by_digest.values():
             names[:] = filter(self.at, names)
+        return any(self._by_digest.values())
 
     def file(self, path: str) -> Path:
         """That which `find` found."""

@@ -59,5 +59,6 @@ def test_a_cutout_keeps_the_pixels_profile_and_resolution_of_its_photo(vit):
         with Image.open(Path("out", file)) as image:
             assert (image.info["icc_profile"], image.info["dpi"]) == (profile, pytest.approx((300, 300), abs=0.1))
     cutout = load("out/cutouts/day0/0.png")
-    assert cutout[..., 3].any()
-    np.testing.assert_array_equal(cutout[..., :3], stored * (cutout[..., 3:] > 0))
+    solid, clear = cutout[..., 3] == 255, cutout[..., 3] == 0  # Between them, the background's colour is taken out.
+    assert solid.sum() > 500 and not cutout[clear].any()
+    np.testing.assert_array_equal(cutout[solid, :3], stored[solid])

@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -91,7 +90,7 @@ def test_a_second_run_is_turned_away(segment, out, holder):
 
 def test_a_disk_that_fills_at_any_point_is_resumed(segment, out, tmp_path, monkeypatch):
     segment(out=tmp_path / "unbroken")
-    replace = Path.replace
+    replace = os.replace
     for allowed in (0, 1, 2, 3, 9, 14, 15, 16, 17):
         shutil.rmtree(out, ignore_errors=True)
         budget = iter(range(allowed))
@@ -102,7 +101,7 @@ def test_a_disk_that_fills_at_any_point_is_resumed(segment, out, tmp_path, monke
             return replace(draft, target)
 
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-            patch.setattr(Path, "replace", scarce)
+            patch.setattr(os, "replace", scarce)
             segment()
         segment()
         assert visible(out) == visible(tmp_path / "unbroken")

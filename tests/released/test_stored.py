@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
 
 from cbnc_jax import load_class_models
 from tests.helpers import cbnc, contents, finish, iou, load, rows, save, start, visible
 from tests.train import toy
 from tests.train.commands import TRAIN
+
+REWRITTEN = {"manifest.json", "results.jsonl", "coco.json"}
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +46,19 @@ def test_a_folder_keeps_its_settings_and_every_result(command, capsys):
     assert images(out) == stamps
     assert rows(out) == {path: row | {"source": "model"} for path, row in before.items()}
     assert visible(out).keys() == files.keys()
-    assert {name for name in files if visible(out)[name] != files[name]} <= {"manifest.json", "results.jsonl"}
+    assert {name for name in files if visible(out)[name] != files[name]} <= REWRITTEN
     assert not (out / ".cbnc/records").exists()
+
+
+def test_its_coco_annotations_become_polygons_of_the_same_objects():
+    before = COCO("masks/coco.json")
+    assert cbnc("segment", "photos", "--out", "masks") == 0
+    after = COCO("masks/coco.json")
+    assert (after.imgs, after.cats) == (before.imgs, before.cats)
+    assert len(before.anns) == 6
+    for old, new in zip(before.anns.values(), after.anns.values(), strict=True):
+        assert all(new[field] == old[field] for field in ("image_id", "category_id", "area", "bbox"))
+        assert iou(after.annToMask(new), before.annToMask(old)) > 0.98
 
 
 def test_its_results_are_still_told_from_the_users_edits():

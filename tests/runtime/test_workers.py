@@ -75,6 +75,7 @@ def test_no_worker_outlasts_a_killed_process_and_the_run_resumes(heap, vit, tmp_
 
 def test_planning_groups_as_their_turn_comes_changes_nothing(heap, vit, tmp_path, monkeypatch):
     def twice(out):
+        save(out / "masks/1/28.png", tiny.photo(1)[..., 0] > 200)  # Drawn before any run.
         cbnc("segment", heap, "--out", out, *options(vit))
         save(out / "masks/2/32.png", tiny.photo(0)[..., 0] > 200)
         (heap / "2").rename(heap / "new")

@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import json
+import os
 import random
 import re
 import shutil
@@ -82,7 +83,8 @@ def failing(fault, survives):
         def call(path, *arguments, **options):
             opens = operation.__name__ == "open"
             mode = options.get("mode", arguments[0] if arguments else "r") if opens else ""
-            if "out" in path.parts[:1] and (not opens or mode[0] in "wa") and (count := next(counter)) >= survives:
+            is_ours = not isinstance(path, int) and "out" in Path(os.fsdecode(path)).parts[:1]
+            if is_ours and (not opens or mode[0] in "wa") and (count := next(counter)) >= survives:
                 if count == survives and opens:
                     with operation(path, mode) as stream:
                         stream.write(b'\n["cut sh')
@@ -94,7 +96,11 @@ def failing(fault, survives):
 
         return call
 
-    with mock.patch.multiple(Path, **{name: guarded(getattr(Path, name)) for name in ("open", "replace", "unlink")}):
+    with (
+        mock.patch("builtins.open", opening := guarded(open)),
+        mock.patch("io.open", opening),  # That of `Path`.
+        mock.patch.multiple(os, replace=guarded(os.replace), unlink=guarded(os.unlink)),
+    ):
         yield
 
 
@@ -274,6 +280,9 @@ class Folder(RuleBasedStateMachine):
         if self.is_changed is None or any(Path("photos", path).is_symlink() for path in listed):
             return
         options = [*self.first_options, *(self.change[:2] if self.is_changed and self.change else [])]
+        shutil.rmtree("fresh", ignore_errors=True)
+        for path in (path for path in listed if found[path]["source"] == "user"):  # They teach their groups.
+            save(Path("fresh", found[path][field]), load(Path("out", found[path][field])))
         main([self.command, "photos", "--out", "fresh", *map(str, options)])
         for path, row in rows(Path("fresh")).items():
             if found[path]["source"] == "model" and "your correction" not in found[path].get("error", ""):
