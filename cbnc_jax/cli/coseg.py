@@ -97,7 +97,7 @@ def review(arguments: list[str]) -> int:
         raise UsageError("the review page needs the `review` extra: pip install cachetools flask waitress")
     config, _ = Parser("cbnc review", settings=CosegConfig, presets=PRESETS).read([], lambda _: stored)
 
-    from cbnc_jax.batch.segment import Segmenting, SegmentOptions
+    from cbnc_jax.batch.segmenting import Segmenting, SegmentOptions
     from cbnc_jax.coseg.pipeline import Pipeline
     from cbnc_jax.review.server import serve
     from cbnc_jax.runtime.folder_run import Destination

@@ -9,7 +9,7 @@ from typing import Any
 
 import cachetools
 
-from cbnc_jax.batch.segment import Segmenting, split_settled
+from cbnc_jax.batch.segmenting import Segmenting, split_settled
 from cbnc_jax.coseg.class_model import ClassModel
 from cbnc_jax.coseg.members import Group, Member
 from cbnc_jax.errors import CbncError, log
@@ -131,7 +131,7 @@ class Follower:
         self._done(name, {*paths} - {job.name for job in fresh}, actions)
         if (fresh or name == self._open) and (group := self._fitted(name, is_current)):
             members = itertools.takewhile(is_current, segmenting.members(name, group, fresh))
-            for job in folder.completing(members, *self._pipeline.segmenting(), render=segmenting.render):
+            for job in folder.completing(members, *self._pipeline.segmenting(), render=segmenting.outputs.of_member):
                 self._done(name, [job.name], actions)
         with self._changed:
             if is_current() and not self._due[name]:

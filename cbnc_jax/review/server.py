@@ -13,7 +13,7 @@ import numpy as np
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
-from cbnc_jax.batch.segment import Segmenting
+from cbnc_jax.batch.segmenting import Segmenting
 from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.io.images import read_small
 from cbnc_jax.io.pixels import at_most, encode

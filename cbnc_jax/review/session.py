@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from cbnc_jax.batch.segment import Segmenting
+from cbnc_jax.batch.segmenting import Segmenting
 from cbnc_jax.coseg.teaching import under
 from cbnc_jax.errors import CbncError, UsageError
 from cbnc_jax.io.marks import Region, parse_mark

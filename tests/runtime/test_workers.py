@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cbnc_jax.batch import segment
+from cbnc_jax.batch import segment, segmenting
 from cbnc_jax.runtime import workers
 from tests import tiny
 from tests.helpers import CBNC, cbnc, finish, rows, save, start, visible
@@ -90,7 +90,7 @@ def test_planning_groups_as_their_turn_comes_changes_nothing(heap, vit, tmp_path
 
 
 def test_a_large_run_makes_some_thumbnails_and_shows_the_other_masks(heap, vit, tmp_path, monkeypatch):
-    monkeypatch.setattr(segment, "MOST_THUMBNAILS", 10)
+    monkeypatch.setattr(segmenting, "MOST_THUMBNAILS", 10)
     cbnc("segment", heap, "--out", tmp_path / "out", *options(vit))
     page, made = (tmp_path / "out/report.html").read_text(), len([*tmp_path.glob("out/report/photos/*/*")])
     assert 3 <= made <= 20
