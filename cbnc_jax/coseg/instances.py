@@ -29,8 +29,8 @@ _LOOSE, _JOINT = 0.5, 0.5  # Less will do as their border shrinks from this shar
 _SMALLER = 0.1  # The least area of an object, against its neighbour's.
 _OPEN = 0.75  # The longest border with no edge on it that two objects can have, against the smaller one's width.
 # A bunch has things that are this round and this like another, and such things are this share of it.
-_ROUND, _OF_A_KIND, _BUNCH = 0.975, 0.6, 0.2
-_TINY, _HIDDEN = 100, 0.2  # The least area of such a thing, in pixels; and of one behind them, against theirs.
+_ROUND, _OF_A_KIND, _BUNCH = 0.97, 0.6, 0.2
+_TINY, _HIDDEN = 100, 0.15  # The least area of such a thing, in pixels; and of one behind them, against theirs.
 
 
 class _Piece(NamedTuple):

@@ -3,6 +3,7 @@ import logging
 import shutil
 from typing import get_args
 
+import cv2
 import numpy as np
 import pytest
 import yaml
@@ -74,13 +75,14 @@ def yolo_set(out):
     return found
 
 
-def test_a_data_set_has_each_instance_and_each_photo_once(segment, folder, out, photos):
+def test_a_data_set_has_each_instance_and_each_photo_once(segment, folder, out, photos, scenes):
     shutil.copy(folder / "a/0.png", folder / "b/also.png")
     (exif := Image.Exif())[0x0112] = 6
     save(folder / "b/turned.jpg", np.rot90(photos[4][40:340]), exif=exif)
     segment(exports=frozenset({"yolo", "coco", "boxes"}))
-    two = np.zeros((384, 384), np.uint8)
-    two[20:80, 20:80] = two[250:350, 250:350] = 255
+    two = scenes[1].cup * np.uint8(255)  # A correction teaches its group, so most of it must be right.
+    left, top, width, height = cv2.boundingRect(two)
+    two[350:380, 350:380] = 255
     save(out / "masks/a/1.png", two)
     segment()
 
@@ -90,7 +92,8 @@ def test_a_data_set_has_each_instance_and_each_photo_once(segment, folder, out, 
     assert {side for side, _ in before.values()} == {"train", "val"}
     assert load(next(out.glob("yolo/images/*/b/turned.jpg"))).shape == (300, 384, 3)
     boxes = [json.loads(line) for line in (out / "boxes.jsonl").read_text().splitlines()]
-    assert [one["box"] for one in boxes if one["path"] == "a/1.png"] == [[250, 250, 350, 350], [20, 20, 80, 80]]
+    corrected = [one["box"] for one in boxes if one["path"] == "a/1.png"]
+    assert corrected == [[left, top, left + width, top + height], [350, 350, 380, 380]]
     coco = COCO(out / "coco.json")
     classes = {coco.imgs[n]["file_name"]: [one["category_id"] for one in own] for n, own in coco.imgToAnns.items()}
     assert (classes["a/0.png"], classes["a/1.png"], len(classes), len(coco.anns)) == ([1, 2], [1, 1], 7, 9)
