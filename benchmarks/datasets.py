@@ -1,6 +1,7 @@
 """Other tools read the exported data set, and Ultralytics trains on it. Needs `ultralytics` and `supervision`."""
 
 import argparse
+import functools
 import os
 import shutil
 import tempfile
@@ -38,9 +39,10 @@ def read_back(images: Path, out: Path) -> None:
     (out / "json").mkdir()
     shutil.copy(out / "coco.json", out / "json")
     convert_coco(str(out / "json"), str(out / "converted"), use_segments=True, cls91to80=False)
-    coco = supervision.DetectionDataset.from_coco(str(images), str(out / "coco.json"), force_masks=True)
+    coco = functools.partial(supervision.DetectionDataset.from_coco, str(images), str(out / "coco.json"), True)
     read = {
-        "coco.json": overlaps(coco, out),
+        "coco.json, filled by pycocotools": overlaps(coco(mask_rasterizer="pycocotools"), out),
+        "coco.json, rounded": overlaps(coco(mask_rasterizer="supervision"), out),
         "yolo/": yolo((own, out / "yolo/labels" / own.parent.name / own.name) for own in out.glob("yolo/images/*/*")),
         "coco.json, converted": yolo((images / own.name, own) for own in out.glob("converted/labels/coco/*")),
     }

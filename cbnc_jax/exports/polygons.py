@@ -62,8 +62,8 @@ def bridged(rings: Sequence[Ring]) -> Ring:
 
 
 def coco_polygons(instance: Instance) -> list[list[float]]:
-    """Just inside the pixels' edges, which is right both for COCO's own fill and for readers that truncate."""
-    return [(ring // 2 + np.where(ring % 2, 0.99, 0.01)).round(2).ravel().tolist() for ring in instance.rings]
+    """Exact for COCO's own fill and for readers that truncate. Those that round would need less than a half."""
+    return [(ring // 2 + np.where(ring % 2, 0.5, 0.25)).ravel().tolist() for ring in instance.rings]
 
 
 def yolo_line(label: int, instance: Instance, shape: tuple[int, ...]) -> str:
