@@ -71,13 +71,17 @@ def _centres(gists: Gists) -> Gists:
         return np.where(is_other, products[one] / ((scale := lengths())[one] * scale + 1e-9), -1)
 
     table = np.array([cosines(one) for one in range(len(sizes))], np.float32)
-    while table.flat[best := table.argmax()] >= _SAME:
-        one, other = divmod(int(best), len(table))
+    highest = table.max(1)  # Of each row, so that a step need not search the whole table.
+    while highest[one := int(highest.argmax())] >= _SAME:
+        other = int(table[one].argmax())
+        stale = [one, other, *np.flatnonzero((sizes > 0) & (table[:, [one, other]].max(1) == highest))]
         for totals in (sums, sizes, products, products.T):
             totals[one] += totals[other]
         sizes[other] = 0
         table[other] = table[:, other] = -1
         table[one] = table[:, one] = cosines(one)
+        highest = np.maximum(highest, table[one])
+        highest[stale] = table[stale].max(1)
     return _unit(sums[sizes >= _FEWEST])
 
 
