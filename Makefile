@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test quick format
@@ -29,4 +29,5 @@ $(BIN)/pip:
 
 .venv/.all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev,heic,review,train]"
+	$(BIN)/pip install --quiet --no-deps pysodmetrics  # An oracle, which would hold NumPy and OpenCV back.
 	touch $@

@@ -18,8 +18,8 @@ import numpy as np
 from cbnc_jax.batch.scenes import demo_scenes
 from cbnc_jax.batch.segment import SegmentOptions, segment_folder
 from cbnc_jax.coseg.class_model import ClassModel
+from cbnc_jax.coseg.deferred import Deferred
 from cbnc_jax.coseg.members import Group, Member
-from cbnc_jax.coseg.method import Method
 from cbnc_jax.coseg.pipeline import Pipeline
 from cbnc_jax.coseg.settings import PRESETS, CosegConfig
 from cbnc_jax.io.collection import list_images
@@ -61,7 +61,7 @@ class Idle(Pipeline):
         return members
 
 
-class WithIdleDevice(Method):
+class WithIdleDevice(Deferred):
     @functools.cached_property
     def pipeline(self) -> Pipeline:
         return Idle(self.config)
@@ -96,7 +96,7 @@ def arrange(photos: Sequence[Path], side: int, count: int, folder: Path) -> list
     return files
 
 
-def measure(method: Method, photos: Sequence[Path], side: int, count: int, workers: int, folder: Path) -> list[str]:
+def measure(method: Deferred, photos: Sequence[Path], side: int, count: int, workers: int, folder: Path) -> list[str]:
     """The runner's time includes listing, starting its workers, and the report."""
     files, out, first = arrange(photos, side, count, folder), folder / "out", list[float]()
 

@@ -74,7 +74,12 @@ def main() -> None:
         seconds[name] = (time.perf_counter() - start) / len(cases)
     oracle = next(iter(methods))
     rows = [
-        [name, f"{time:.2f}", f"{seconds[oracle] / time:.2f}", f"{min(map(iou, masks[name], masks[oracle])):.4f}"]
+        [
+            name,
+            f"{time:.2f}",
+            f"{seconds[oracle] / time:.2f}",
+            f"{min(map(iou, masks[name], masks[oracle], strict=True)):.4f}",
+        ]
         for name, time in seconds.items()
     ]
     print(text_table(["", "seconds a photo", "speed", "least IoU"], rows))

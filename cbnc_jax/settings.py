@@ -3,11 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, Literal, dataclass_transform, get_args, get_origin
 
 from cbnc_jax.errors import UsageError
-
-Config = TypeVar("Config")
 
 
 @dataclass_transform(frozen_default=True)
@@ -41,7 +39,7 @@ def flat_settings(config: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def from_dict(settings: type[Config], values: Mapping[str, Any]) -> Config:
+def from_dict[Config](settings: type[Config], values: Mapping[str, Any]) -> Config:
     """Flat settings that have been through JSON, which turns tuples into lists."""
     return settings(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
 

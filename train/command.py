@@ -14,7 +14,6 @@ from cbnc_jax.cli.options import add_device_option
 from cbnc_jax.errors import CbncError, log
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
-from cbnc_jax.settings import Config
 from cbnc_jax.store.folder import OutputFolder, remembered_settings
 from cbnc_jax.store.manifest import Kind
 
@@ -60,7 +59,9 @@ class TrainingRun:
         return scores
 
 
-def parse(name: str, description: str | None, settings: type[Config], arguments: list[str]) -> tuple[Config, Namespace]:
+def parse[Config](
+    name: str, description: str | None, settings: type[Config], arguments: list[str]
+) -> tuple[Config, Namespace]:
     """The settings, and the other options. A file is a whole recipe, so with one the run's last settings are unused."""
     kind, recipe = _TRAINERS[name]
     parser = Parser(f"cbnc train {name}", description, f"--config {recipe} --data DIR", settings, shipped=CONFIGS)

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from cbnc_jax.errors import CbncError, UsageError, log
-from cbnc_jax.models.porting import Model
 from cbnc_jax.runtime.runner import progress_bar
 from cbnc_jax.store.files import fingerprint
 from train.settings import LoopConfig
@@ -30,7 +29,7 @@ from train.settings import LoopConfig
 _LATE = "Event loop is closed"  # What the remaining writes of a failed checkpoint end with.
 
 Scalars = Mapping[str, Float[Array, ""]]
-Loss = Callable[[Model, Any, jax.Array], tuple[Float[Array, ""], Scalars]]
+Loss = Callable[[Any, Any, jax.Array], tuple[Float[Array, ""], Scalars]]
 
 
 class State(NamedTuple):
@@ -41,7 +40,7 @@ class State(NamedTuple):
     optimiser: optax.OptState
 
 
-class Trainer(Generic[Model]):
+class Trainer[Model: nnx.Module]:
     """Minimises `loss(model, batch, key)`, which also returns scalars to plot, over the `trainable` weights.
 
     Checkpoints and plots go to a folder under `out` that is named after `inputs`, which identifies the data and the
@@ -132,7 +131,9 @@ class Trainer(Generic[Model]):
 
     def _assemble(self, weights: list[Array], statistics: list[Array], frozen: list[Array]) -> Model:
         weights = [weight.astype(dtype) for weight, dtype in zip(weights, self._dtypes, strict=True)]
-        return nnx.merge(self._graph, *map(jax.tree.unflatten, self._structures, (weights, statistics, frozen)))
+        return nnx.merge(
+            self._graph, *map(jax.tree.unflatten, self._structures, (weights, statistics, frozen), strict=True)
+        )
 
     def _checked(self, step: int, scalars: Scalars, saved: int | None) -> tuple[int, dict[str, float]]:
         values = {name: float(value) for name, value in jax.device_get(scalars).items()}

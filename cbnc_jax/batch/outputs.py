@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from cbnc_jax.coseg.method import Method
+from cbnc_jax.coseg.deferred import Loadable
 from cbnc_jax.errors import ImageError
 from cbnc_jax.exports import CutoutConfig
 from cbnc_jax.exports.cutouts import Origin
@@ -91,7 +91,7 @@ class Outputs:
 class Worker:
     """Segments pieces of a run, and leaves their files in `scratch`. It fits a group once, however many its pieces."""
 
-    def __init__(self, method: Method, outputs: Outputs, scratch: Path) -> None:
+    def __init__(self, method: Loadable, outputs: Outputs, scratch: Path) -> None:
         self._pipeline, self._draft = method.pipeline, functools.partial(drafted, outputs.of_member, scratch)
         self._last: Group | None = None
 

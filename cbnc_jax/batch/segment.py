@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cbnc_jax.batch.outputs import Worker
 from cbnc_jax.batch.segmenting import Segmenting, SegmentOptions, split_settled
-from cbnc_jax.coseg.method import Method
+from cbnc_jax.coseg.deferred import Loadable, for_workers
 from cbnc_jax.errors import log
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.report.gallery import FIRST_PAGE
@@ -22,7 +22,7 @@ _PIECE = 512  # The most photos that a worker is given at a time.
 
 
 def segment_folder(
-    images: str | Path | Collection, to: Destination, method: Method, options: SegmentOptions | None = None
+    images: str | Path | Collection, to: Destination, method: Loadable, options: SegmentOptions | None = None
 ) -> list[Row]:
     """Brings the folder up to date, and returns its rows. `images` is a folder, a photo, `tfds:NAME`, or groups."""
     segmenting = Segmenting(images, to, method, options or SegmentOptions())
@@ -84,7 +84,7 @@ def _segment(segmenting: Segmenting, jobs: Iterable[Job], total: int) -> None:
     """Stores the results of that many jobs, with workers where they pay."""
     pipeline, options, run = segmenting.pipeline, segmenting.options, segmenting.run
     devices = pipeline.devices.all
-    method = None if options.sample or segmenting.sorting else segmenting.method.for_workers(devices[0].platform)
+    method = None if options.sample or segmenting.sorting else for_workers(segmenting.method, devices[0].platform)
     if method and (seats := workers.seats(devices, options.workers, total)):
         log.info("Workers: %d.", len(seats))
         start = functools.partial(Worker, method, segmenting.outputs, run.folder.scratch)

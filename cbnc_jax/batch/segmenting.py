@@ -17,7 +17,8 @@ import numpy as np
 from cbnc_jax import __version__
 from cbnc_jax.batch.guidance import Guidance, stated
 from cbnc_jax.batch.outputs import Outputs, Worker
-from cbnc_jax.coseg.method import WORKING_PIXELS, Method
+from cbnc_jax.coseg.deferred import Loadable
+from cbnc_jax.coseg.method import WORKING_PIXELS
 from cbnc_jax.errors import ImageError, UsageError, log, some_of
 from cbnc_jax.exports import NEED_INSTANCES, TRAINING_EXPORTS, CutoutConfig, yolo
 from cbnc_jax.exports.datasets import DATASET_FILES, class_of, entries_of, export_dataset
@@ -88,7 +89,7 @@ class Segmenting:
     """Making one refuses all that can be refused, and changes nothing."""
 
     def __init__(
-        self, images: str | Path | Collection, to: Destination, method: Method, options: SegmentOptions
+        self, images: str | Path | Collection, to: Destination, method: Loadable, options: SegmentOptions
     ) -> None:
         if isinstance(images, Collection):
             whole, origin = images, None

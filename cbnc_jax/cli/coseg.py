@@ -42,7 +42,7 @@ def segment(arguments: list[str]) -> int:
     config, given = parser.read(arguments, _starting_point, remembered)
 
     from cbnc_jax.batch.segment import SegmentOptions, segment_folder
-    from cbnc_jax.coseg.method import Method
+    from cbnc_jax.coseg.deferred import Deferred
     from cbnc_jax.runtime.folder_run import Destination, any_failed
 
     class_model, examples = (name and Path(name) for name in (given.class_model, given.examples))
@@ -53,7 +53,7 @@ def segment(arguments: list[str]) -> int:
     share_the_gpu()
     with joined(given.cluster) as processes:
         to = Destination(Path(given.out), given.prune, processes)
-        rows = segment_folder(given.images, to, Method(config, given.device), options)
+        rows = segment_folder(given.images, to, Deferred(config, given.device), options)
         return int(processes.leads and any_failed(rows))
 
 

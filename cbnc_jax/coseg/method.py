@@ -1,17 +1,14 @@
-"""All that a run must know of its method before any photo needs it. Imports no JAX, so a rerun is quick."""
+"""All that a run must know of its method before any photo needs it. Imports no JAX."""
 
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cbnc_jax.coseg.settings import CosegConfig, shortened
 from cbnc_jax.features.settings import as_keyed
 from cbnc_jax.models import hub
 from cbnc_jax.store.files import file_digest
-
-if TYPE_CHECKING:
-    from cbnc_jax.coseg.pipeline import Pipeline
 
 # Enough for every network and for the outline. A phone's JPEG decodes to it at a quarter of its side.
 WORKING_PIXELS = 750_000
@@ -27,19 +24,9 @@ class Method:
         self._has_network = config.refine.method == "network"
 
     @functools.cached_property
-    def pipeline(self) -> "Pipeline":
-        from cbnc_jax.coseg.pipeline import Pipeline
-
-        return Pipeline(self.config, self.device)
-
-    @functools.cached_property
     def weight_digests(self) -> dict[str, str]:
         """Of the backbones, by name."""
         return {f.model: hub.locate(f.model).sha256 for f in (self.config.class_features, self.config.graph_features)}
-
-    def for_workers(self, device: str) -> "Method | None":
-        """The same with nothing loaded, if another process can load it."""
-        return type(self)(self.config, device)
 
     def identity(self) -> dict[str, Any]:
         """The settings that masks depend on, with weights named by their digest."""

@@ -78,7 +78,7 @@ class Pipeline(Method):
         self._has_network &= refiner is None
         if backbone is not None:
             self.weight_digests = {}
-        self._is_built_in = backbone is None and refiner is None
+        self.is_built_in = backbone is None and refiner is None
         with self.devices.default():
             self._heads = load_patch_heads(self._folder) if self._has_heads else None
             self._network = load_outline_network(self._folder) if self._has_network else None
@@ -131,9 +131,6 @@ class Pipeline(Method):
         return jax.tree.unflatten(
             structure, [np.asarray(x, like.dtype) for x, like in zip(leaves, blanks, strict=True)]
         )
-
-    def for_workers(self, device: str) -> Method | None:
-        return Method(self.config, device) if self._is_built_in else None
 
     def load(self) -> None:
         """Reads all weights now, and so refuses those that do not fit."""
@@ -355,4 +352,4 @@ class Pipeline(Method):
             return jax.vmap(functools.partial(segment_photo, config=config, refiner=on_device, heads=heads))(*batch)
 
         networks = self._heads if config.cut.trim else None, self._network
-        return Program(segment, networks, self.devices, config if self._is_built_in else None)
+        return Program(segment, networks, self.devices, config if self.is_built_in else None)

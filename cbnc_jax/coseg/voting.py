@@ -39,9 +39,9 @@ def hold_vote(
     """
     cast = [_first_votes(batch, mean, guess) for batch in batches]
     for _ in range(rounds):
-        votes = total(map(_sum, batches, cast))
+        votes = total(map(_sum, batches, cast, strict=True))
         cast = [_revise(batch, mean, own, votes, weight) for batch, own in zip(batches, cast, strict=True)]
-    return _conclude(total(map(_sum, batches, cast)))
+    return _conclude(total(map(_sum, batches, cast, strict=True)))
 
 
 @Kept

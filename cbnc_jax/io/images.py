@@ -180,7 +180,7 @@ def _make_upright(image: Image.Image) -> bool:
     """In place. Returns whether it lay on its side."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, struct.error):  # Viewers show an image with broken EXIF as it is stored.
+    except SyntaxError, struct.error:  # Viewers show an image with broken EXIF as it is stored.
         return False
     for name in ("exif", "Raw profile type exif"):  # Pillow would write all tags anew, and fail on a mistyped one.
         image.info.pop(name, None)
@@ -194,7 +194,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
         source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None
     probe = Image.frombytes(mode, (32, 32), np.random.default_rng(0).bytes(32 * 32 * len(mode)))
     change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))

@@ -211,7 +211,7 @@ def decoded(counts: Any, shape: Shape, where: str) -> Mask:
         mask = rle.decode(coded)  # It refuses runs that are too long, and leaves rubbish after ones too short.
         if rle.area(rle.encode(mask)) == rle.area(coded) and (isinstance(counts, str) or sum(counts) == mask.size):
             return mask > 0
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         pass
     raise UsageError(f"{where}: its run lengths do not fill a photo of {shape[1]} x {shape[0]} pixels")
 

@@ -1,7 +1,7 @@
 """Linear algebra that knows nothing of images. Here, the arithmetic that stays float32 on every device."""
 
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from cbnc_jax.errors import UsageError
 TINY = 1e-30
 
 _CPU_INFO = Path("/proc/cpuinfo")
-
-Tree = TypeVar("Tree")
 
 
 def exact_matmul(a: ArrayLike, b: ArrayLike) -> Array:
@@ -44,7 +42,7 @@ def mixed_matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=precision_for(a.dtype), preferred_element_type=jnp.float32)
 
 
-def no_gradient(values: Tree, why: str) -> Tree:
+def no_gradient[Tree](values: Tree, why: str) -> Tree:
     """The same values. Differentiating through them raises an error, where JAX would give zeros or an obscure one."""
 
     def refuse(*_: object) -> NoReturn:

@@ -16,7 +16,6 @@ from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
 from cbnc_jax.models.layers import rounded
-from cbnc_jax.models.porting import Model
 
 Padding = tuple[int, int]
 
@@ -78,7 +77,7 @@ def convolve(
     return native(x, kernel) if dilation > 1 else lax.platform_dependent(x, kernel, cpu=by_products, default=native)
 
 
-def for_inference(model: Model) -> Model:
+def for_inference[Model: nnx.Module](model: Model) -> Model:
     """Rounds each kernel once, in place, to what its products read, and not on every call."""
     for _, module in nnx.iter_modules(model):
         if isinstance(module, Conv):

@@ -68,7 +68,7 @@ class BDCN(nnx.Module):
         """Edge logits, of RGB from 0 to 1."""
         rising, falling = [], []
         for stage, activations in enumerate(self.trunk(images)):
-            summed = functools.reduce(jnp.add, map(operator.call, self.scales[stage], activations))
+            summed = functools.reduce(jnp.add, map(operator.call, self.scales[stage], activations, strict=True))
             rising.append(self._enlarge(self.rising[stage](summed), stage, images.shape[1:3]))
             falling.append(self._enlarge(self.falling[stage](summed), stage, images.shape[1:3]))
         cascades = [*itertools.accumulate(rising), *list(itertools.accumulate(falling[::-1]))[::-1]]

@@ -14,7 +14,7 @@ import safetensors.numpy
 from flax import nnx
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.models.porting import Model, Rule, port
+from cbnc_jax.models.porting import Rule, port
 
 Tensors = dict[str, np.ndarray]
 
@@ -52,7 +52,7 @@ class Weights(NamedTuple):
     tensors: dict[str, np.ndarray]
     path: Path
 
-    def fill(self, build: Callable[[], Model]) -> Model:
+    def fill[Model: nnx.Module](self, build: Callable[[], Model]) -> Model:
         return port(build, self.tensors, [Rule(".*", r"\g<0>")], str(self.path))
 
 

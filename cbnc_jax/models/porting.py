@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,8 +11,6 @@ import safetensors.numpy
 from flax import nnx
 
 from cbnc_jax.errors import CbncError, UsageError
-
-Model = TypeVar("Model", bound=nnx.Module)
 
 TORCH_SUFFIXES = (".pth", ".pt", ".pytorch", ".tar")
 
@@ -25,7 +23,9 @@ class Rule(NamedTuple):
     convert: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
-def port(build: Callable[[], Model], tensors: Mapping[str, np.ndarray], rules: Sequence[Rule], origin: str) -> Model:
+def port[Model: nnx.Module](
+    build: Callable[[], Model], tensors: Mapping[str, np.ndarray], rules: Sequence[Rule], origin: str
+) -> Model:
     """Builds the model in shape only, fills it, and reports every missing, surplus or misshapen tensor at once."""
     graph, state = nnx.split(nnx.eval_shape(build))
     wanted = {".".join(map(str, path)): (path, variable) for path, variable in nnx.to_flat_state(state)}

@@ -3,7 +3,6 @@
 import itertools
 import math
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,6 @@ from cbnc_jax.refine.links import colour_links, smoothed
 
 KIND, WEIGHTS = "trained outline network", hub.OUTLINES
 
-Soft = TypeVar("Soft", Array, np.ndarray)
 
 _WIDTHS = (16, 32, 48, 64)  # At a half, a quarter, an eighth and a sixteenth of the side.
 _PALETTE = 24
@@ -103,7 +101,7 @@ class OutlineNetwork(nnx.Module):
         return draft, fine.reshape(n, height, width)
 
 
-def as_guess(soft: Soft) -> Soft:
+def as_guess[Soft: (Array, np.ndarray)](soft: Soft) -> Soft:
     return 0.06 + 0.88 * soft
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import filelock
 import jax
@@ -18,13 +18,10 @@ from jax.experimental.compilation_cache import compilation_cache
 from cbnc_jax.runtime import tuning
 from cbnc_jax.store.files import fingerprint, write_atomically
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-
 _FUSED_ATTENTION = [jax.export.DisabledSafetyCheck.custom_call("__cudnn$fmhaSoftmax")]
 
 
-class Kept(Generic[Arguments, Returned]):
+class Kept[**Arguments, Returned]:
     """`jax.jit` of a function whose trace is kept on disk, where `tuning.keeps_traces`.
 
     `settings` must say all that the function depends on, other than its arguments and this package's source.

@@ -9,16 +9,13 @@ import sys
 import types
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from cbnc_jax.errors import ImageError, log
 from cbnc_jax.runtime import tuning
 from cbnc_jax.store.cache import Cache
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
 @dataclasses.dataclass(eq=False)
@@ -149,7 +146,7 @@ def cached(cache: Cache, what: str, *stages: Stage, names: tuple[str, ...] = ())
     return [each_job(look_up), *stages, each_job(keep), count, reopen]
 
 
-def parallel_map(
+def parallel_map[In, Out](
     function: Callable[[In], Out],
     items: Iterable[In],
     workers: int | None = None,

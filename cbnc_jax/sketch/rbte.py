@@ -85,7 +85,7 @@ def remove_specks(strokes: Strokes, smallest: int = SMALLEST_COMPONENT) -> Strok
     places = np.flatnonzero(strokes)
     sizes = np.bincount(owners := labels.take(places), minlength=count)
     kept = np.zeros(strokes.shape, bool)
-    kept.ravel()[places] = (sizes >= min(smallest, sizes.max())).take(owners)
+    kept.ravel()[places] = (sizes >= min(smallest, int(sizes.max()))).take(owners)
     return kept
 
 

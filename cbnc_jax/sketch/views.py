@@ -46,7 +46,7 @@ def render(strokes: Shaped[np.ndarray, "H W"], config: ClassifierConfig) -> UInt
 def _thinned(ink: Ink) -> Strokes:
     values = ink.astype(np.float32)
     # Capped, or strokes of nearly one tone could all lie below the high threshold, and vanish.
-    level = min(threshold(values, "otsu"), values.max() / 2)
+    level = min(threshold(values, "otsu"), float(values.max()) / 2)
     return remove_specks(skeletonize(hysteresis(values, level)))
 
 

@@ -24,7 +24,7 @@ class Cache:
         try:
             with safetensors.safe_open(self.folder / f"{key}.safetensors", "numpy") as file:
                 return {name: file.get_tensor(name) for name in names or file.keys()}
-        except (FileNotFoundError, safetensors.SafetensorError):
+        except FileNotFoundError, safetensors.SafetensorError:
             return None
 
     def put(self, key: str | None, arrays: Arrays) -> None:

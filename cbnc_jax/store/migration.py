@@ -29,7 +29,7 @@ def _old_image_ids(root: Path) -> dict[str, int]:
     """Format 1 counts the images of coco.json. Each keeps its number."""
     try:
         return {image["file_name"]: image["id"] for image in json.loads((root / "coco.json").read_bytes())["images"]}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 
@@ -49,7 +49,7 @@ def is_old_search(results: Path, companion: Path) -> bool:
         lines = results.read_bytes().decode().splitlines(keepends=True)
         rows, page = [json.loads(line) for line in lines], (companion / "report.html").read_text("utf-8")
         fields = {name for row in rows for each in (row, *row["matches"]) for name in each}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
     is_plain = fields <= {"query", "matches", "box", "error", "path", "score", "box_score"}
     return is_plain and lines == [json.dumps(row) + "\n" for row in rows] and f" of {len(rows)} queries" in page

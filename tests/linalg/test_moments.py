@@ -15,6 +15,8 @@ def test_batches_give_the_covariance_of_their_valid_points(seed, offset):
     valid = random.random((5, 40)) < 0.7
     valid[seed % 5] = False
     padded = jnp.where(valid[..., None], points, jnp.nan)
-    moments = functools.reduce(merge_moments, map(weighted_moments, padded, jnp.asarray(valid, jnp.float32)))
+    moments = functools.reduce(
+        merge_moments, map(weighted_moments, padded, jnp.asarray(valid, jnp.float32), strict=True)
+    )
     np.testing.assert_allclose(moments.mean, points[valid].mean(0, np.float64), rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(moments.covariance, np.cov(points[valid].T, bias=True), atol=2e-4)

@@ -100,7 +100,7 @@ class Teacher:
         key = fingerprint([self.key, inputs])
         if (arrays := self._cache.get(key)) is None:
             self._cache.put(key, arrays := jax.tree.map(lambda *rows: np.stack(rows), *lessons())._asdict())
-        return [*map(Lesson, *(arrays[name] for name in Lesson._fields))]
+        return [*map(Lesson, *(arrays[name] for name in Lesson._fields), strict=True)]
 
 
 def _describe(vit: ViT, images: UInt8[Array, "n H W 3"]) -> tuple[PhotoFeatures, Array]:

@@ -51,7 +51,7 @@ def outline_sample(sources: Sources, index: int, rng: np.random.Generator) -> Sa
 def _doubted(coarse: Plane, rng: np.random.Generator) -> Plane:
     """Blots on and beside the object where the mask says nothing, so that the photo must decide."""
     places = np.argwhere(coarse > 0.3)
-    rows, columns = np.indices(coarse.shape, np.float32, sparse=True)
+    rows, columns = np.indices((len(coarse), coarse.shape[1]), np.float32, sparse=True)
     for _ in range(rng.choice([0, 0, 1, 2, 3]) * bool(len(places))):
         (y, x), (height, width) = rng.choice(places) + rng.normal(0, 3, 2), rng.uniform(4, 12, 2)
         blot = np.minimum(1.4 * np.exp(-np.square((rows - y) / height) - np.square((columns - x) / width)), 1)

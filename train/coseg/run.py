@@ -14,7 +14,6 @@ from cbnc_jax.errors import CbncError, UsageError, log
 from cbnc_jax.io.collection import collect
 from cbnc_jax.models import patch_heads
 from cbnc_jax.models.own_files import encode_weights, weights_digest
-from cbnc_jax.models.porting import Model
 from cbnc_jax.refine import network
 from cbnc_jax.runtime.runner import progress_bar
 from cbnc_jax.store.cache import Cache
@@ -43,7 +42,7 @@ def train(config: CosegTraining, run: TrainingRun) -> None:
     teacher = Teacher(config, Cache(folder.root / "features"))
     data = fingerprint([teacher.key, digests, len(classes), config.made, seed])
 
-    def fit(model: Model, loss: Loss, draw: Draw, count: int, steps: int, inputs: Any) -> Model:
+    def fit[Model: nnx.Module](model: Model, loss: Loss, draw: Draw, count: int, steps: int, inputs: Any) -> Model:
         trainer = Trainer(model, loss, config.loop, steps, folder.root, inputs)
         trainer.run(threaded_batches(draw, count, config.loop, range(trainer.step, steps)))
         return trainer.model

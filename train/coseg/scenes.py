@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,7 +11,6 @@ from jaxtyping import Float, UInt8
 from cbnc_jax.coseg.relevance import border
 from cbnc_jax.io.pixels import Mask, Pixels, resize
 
-Item = TypeVar("Item")
 Plane = Float[np.ndarray, "H W"]
 Colours = Float[np.ndarray, "H W 3"]
 
@@ -98,7 +97,7 @@ def rough_mask(alpha: Plane, grid: tuple[int, int], rng: np.random.Generator) ->
     return (1 + np.tanh(rng.uniform(1.5, 4) * (0.5 - (1 - blurred).clip(0) ** halo + errors))) / 2
 
 
-def _any(items: Sequence[Item], rng: np.random.Generator) -> Item:
+def _any[Item](items: Sequence[Item], rng: np.random.Generator) -> Item:
     return items[int(rng.integers(len(items)))]
 
 
