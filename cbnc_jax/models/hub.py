@@ -81,6 +81,8 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
     import huggingface_hub
     from huggingface_hub.errors import HFValidationError
 
+    # A time-out of years is how one says "never", and above 24 days the HTTP client overflows.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     try:
         # `hf_hub_download` makes a request even with `local_files_only`.
         cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)

@@ -23,6 +23,7 @@ def test_a_cached_model_makes_no_request(tmp_path):
     def locate(name):
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
         env |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "0"}
+        env |= {"HF_HUB_ETAG_TIMEOUT": str(10**9)}  # Even so, a request must go out.
         return start(sys.executable, "-c", f"from cbnc_jax.models import hub; hub.locate('{name}')", env=env)
 
     cache = hub.locate(DINOV2_SMALL).weights.parents[3]
