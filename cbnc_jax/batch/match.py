@@ -31,8 +31,8 @@ def match_files(a: Path, b: Path, out: Path, matcher: Matcher) -> Match:
         points = match.points.reshape(-1, 4).round(1).tolist()
         facts = {"a": str(a), "b": str(b), "score": match.score, "correspondences": points}
         left, right = (
-            pictures.overlay(fit_inside(photo.pixels, _SIDE), flow.mask)
-            for photo, flow in zip(photos, (match.forth, match.back), strict=True)
+            pictures.detail(fit_inside(photo.pixels, _SIDE), mask)
+            for photo, mask in zip(photos, match.outlines or (match.forth.mask, match.back.mask), strict=True)
         )
         shown = np.random.default_rng(0).permutation(match.points)[:_LINES] / np.array(match.shapes)[:, ::-1]
         files = {name: encode(mask * np.uint8(255)) for name, mask in zip(_MASKS, match.masks, strict=True)}

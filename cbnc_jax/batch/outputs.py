@@ -16,7 +16,7 @@ from cbnc_jax.exports.cutouts import Origin
 from cbnc_jax.exports.images import NEED_THE_PHOTO, export_images
 from cbnc_jax.io.images import Photo, read_photo
 from cbnc_jax.io.marks import Marks
-from cbnc_jax.io.pixels import encode, look_of
+from cbnc_jax.io.pixels import box_of, encode, look_of
 from cbnc_jax.report.masks import THUMBNAIL, thumbnail
 from cbnc_jax.runtime.folder_run import MASK, Row, drafted
 from cbnc_jax.runtime.runner import Job, each_job, run
@@ -51,7 +51,6 @@ class Outputs:
         """A mask that is `given` takes the place of the result's."""
         soft = result.grey_mask() if given is None else given
         mask, stem = cv2.threshold(soft, 127, 255, cv2.THRESH_BINARY)[1], job.facts["stem"]
-        left, top, width, height = cv2.boundingRect(mask)
         row = {
             "group": job.facts["group"],
             **({"class_model": category} if (category := job.facts.get("category")) else {}),
@@ -61,7 +60,7 @@ class Outputs:
             "width": result.shape[1],
             "height": result.shape[0],
             "area": cv2.countNonZero(mask),
-            "box": [left, top, left + width, top + height] if width else None,
+            "box": box_of(mask),
         }
         files: dict[str, bytes | None] = {MASK.format(stem): None if job.facts["correction"] else encode(mask)}
         if photo:

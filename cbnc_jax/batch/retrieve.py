@@ -16,6 +16,7 @@ from cbnc_jax.io.shortlists import read_shortlists
 from cbnc_jax.report import pictures
 from cbnc_jax.report.gallery import FIRST_PAGE, Card, Section, gallery
 from cbnc_jax.runtime.runner import on_host, stream
+from cbnc_jax.segswap.copies.texture import TextureCache
 from cbnc_jax.segswap.matching.matcher import Matcher
 from cbnc_jax.segswap.retrieval.queries import Answer, Box, Hit, Query
 from cbnc_jax.segswap.retrieval.search import SHOWN, Search
@@ -57,14 +58,17 @@ def retrieve_files(
         if is_old:  # It may have been edited in a way that leaves no trace, so a copy stays.
             write_atomically(folder.root / f"0.1.0-{out.name}", out.read_bytes())
             folder.journal.append(folder.journal[out.name]._replace(files={results: file_digest(out) or ""}))
-        described = DescriptorCache(matcher.describer, options.cache or folder.root / "features")
-        search = Search(matcher, described, database, candidates, options.search.detections, shortlists)
+        cache = options.cache or folder.root / "features"
+        described = DescriptorCache(matcher.describer, cache)
+        search = Search(
+            matcher, described, TextureCache(cache), database, candidates, options.search.detections, shortlists
+        )
         files: dict[str, Any] = {}
 
         def illustrate(numbered: tuple[int, Answer]) -> tuple[Answer, Section | None]:
             number, answer = numbered
             section = _section(number, answer, database.root, files) if number < _MOST_SHOWN else None
-            return answer._replace(hits=[hit._replace(flow=None) for hit in answer.hits]), section
+            return answer._replace(hits=[hit._replace(mask=None) for hit in answer.hits]), section
 
         answers, sections = zip(*stream(enumerate(search(queries)), on_host(illustrate)), strict=True)
         shown = [*filter(None, sections)]
@@ -102,7 +106,7 @@ def _section(number: int, answer: Answer, database: Path, files: dict[str, bytes
         return Section(query.name, [Card("failed", answer.error, None, None)], set_apart=True)
     cards = [card(0, "query", "", _thumbnail(query.file, None, query.box))]
     for place, hit in enumerate(answer.hits[:SHOWN], 1):
-        picture = _thumbnail(database / hit.path, hit.flow and hit.flow.mask, hit.box)
+        picture = _thumbnail(database / hit.path, hit.mask, hit.box)
         cards.append(card(place, hit.path, f"{hit.score:.3f}", picture))
     return Section(query.name, cards)
 
@@ -110,8 +114,8 @@ def _section(number: int, answer: Answer, database: Path, files: dict[str, bytes
 def _thumbnail(file: Path, mask: Any, box: Box | None) -> bytes:
     photo = read_photo(file, 2 * _THUMBNAIL**2)
     small = fit_inside(photo.pixels, _THUMBNAIL)
+    if mask is not None:
+        small = pictures.overlay(small, mask)
     if box:
         small = pictures.boxed(small, np.divide(box, photo.shape[::-1] * 2))
-    elif mask is not None:
-        small = pictures.overlay(small, mask)
     return encode(small, ".jpg")

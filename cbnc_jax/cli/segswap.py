@@ -80,7 +80,7 @@ def _retrieve_arguments(arguments: list[str]) -> tuple[MatchConfig, jsonargparse
 
 
 def discover(arguments: list[str]) -> int:
-    """Finds the details that three or more images repeat, with their masks, and the images that are duplicates."""
+    """Finds the details that images repeat, with their masks, and the images that are duplicates."""
     parser = Parser("cbnc discover", discover.__doc__, "photos --out clusters", MatchConfig)
     parser.add_argument("images", metavar="IMAGES", help="A folder of images, with all below it.")
     add_out_options(parser, "clusters.jsonl, the masks and report.html")
@@ -89,13 +89,14 @@ def discover(arguments: list[str]) -> int:
     parser.add_argument("--discovery", type=DiscoveryConfig, default=DiscoveryConfig())
     config, given = parser.read(arguments, recall(Kind.DISCOVERY), [*flat_settings(DiscoveryConfig(), "discovery.")])
 
-    from cbnc_jax import Matcher
+    import cbnc_jax
     from cbnc_jax.batch.discover import discover_folder
     from cbnc_jax.io.collection import collect
     from cbnc_jax.runtime.folder_run import Destination
 
     images, to = collect(Path(given.images)), Destination(Path(given.out), given.prune)
-    matcher = Matcher(config, device=given.device)
+    by_copies = config.finds_copies and not given.discovery.asks_for_graph
+    matcher = config if by_copies else cbnc_jax.Matcher(config, device=given.device)
     return int(bool(discover_folder(images, to, matcher, given.discovery, _cache(given.cache))))
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from cbnc_jax.errors import CbncError, ImageError
+from cbnc_jax.features.files import FileFeatures
 from cbnc_jax.features.settings import DescriptorConfig, as_keyed
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import resize
@@ -21,10 +21,9 @@ from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.runtime.programs import Devices, Program
-from cbnc_jax.runtime.runner import Job, Stage, cached, each_job, on_host, run, stream
+from cbnc_jax.runtime.runner import Stage, on_host, stream
 from cbnc_jax.settings import require_multiple
-from cbnc_jax.store.cache import Cache
-from cbnc_jax.store.files import REVISION, file_digest, fingerprint
+from cbnc_jax.store.files import REVISION, fingerprint
 
 _RESNET_STAGES, _RESNET_STRIDE = 3, 16
 _POSITIONAL_DIRECTIONS, _FEW = 4, 8
@@ -92,44 +91,24 @@ class Describer:
         return directions.T[-_POSITIONAL_DIRECTIONS:].astype(np.float32)
 
 
-class DescriptorCache:
-    """The descriptors of many files, on disk under their digests. Only the summaries stay in memory."""
+class DescriptorCache(FileFeatures):
+    """Only the summaries stay in memory."""
 
     def __init__(self, describer: Describer, folder: Path) -> None:
-        self._describer, self.cache = describer, Cache(folder / describer.digest[:12])
-        self.keys: dict[tuple[Path, bool], str | None] = {}
+        super().__init__(folder / describer.digest[:12], describer.read)
+        self._stages = describer.stages(describer.program)
         self.summaries: dict[Path, Float[np.ndarray, " s"]] = {}
-        self.errors: dict[Path, str] = {}
 
     def add(self, paths: Sequence[Path], mirrored: bool = False) -> None:
-        """An image that cannot be read gets an entry in `errors`, and nothing else."""
-
-        def identify(job: Job) -> Path:
-            if (digest := file_digest(job.value)) is None:
-                self._describer.read(job.value)  # It names the cause.
-                raise ImageError("cannot be read")
-            job.key = digest + "-mirrored" * mirrored
-            return job.value
-
-        read = on_host(lambda path: self._describer.read(path).pixels[:, :: -1 if mirrored else 1])
-        as_arrays = on_host(Descriptor._asdict)
-        describe = cached(
-            self.cache, "images", read, *self._describer.stages(self._describer.program), as_arrays, names=("summary",)
-        )
-        todo = [path for path in dict.fromkeys(paths) if path not in self.errors]
         label = "Describing mirror images" if mirrored else "Describing"
-        for job, path in zip(run([*map(Job, todo)], each_job(identify), *describe, label=label), todo, strict=True):
-            if job.error:
-                self.errors[path] = str(job.error)
+        for path, arrays in self._added(paths, self._stages, "summary", label, mirrored):
+            if arrays is None:
                 self.summaries.pop(path, None)
             else:
-                self.keys[path, mirrored] = job.key
-                self.summaries.setdefault(path, job.value["summary"])
+                self.summaries.setdefault(path, arrays["summary"])
 
     def patches(self, path: Path, mirrored: bool = False) -> PatchFeatures:
-        if (arrays := self.cache.get(self.keys[path, mirrored])) is None:
-            raise CbncError(f"{self.cache.folder}: was changed during the run; run the same command again")
-        return Descriptor(**arrays).cells
+        return self._arrays(path, mirrored)["cells"]
 
 
 def _describe(backbone: ResNet | ViT, images: UInt8[Array, "n H W 3"]) -> tuple[Array, Array]:

@@ -31,6 +31,12 @@ def at_most(pixels: np.ndarray, side: int) -> np.ndarray:
     return fit_inside(pixels, min(side, max(pixels.shape[:2])))
 
 
+def box_of(mask: np.ndarray) -> list[int] | None:
+    """Left, top, right and bottom of what is set, the last two exclusive."""
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return [left, top, left + width, top + height] if width else None
+
+
 def look_of(pixels: Pixels) -> str:
     """A grey thumbnail of 8 x 8, as text. Retouching and saving again leave it much as it was."""
     step = max(1, min(pixels.shape[:2]) // 64)

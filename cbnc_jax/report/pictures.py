@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from cbnc_jax.io.pixels import Pixels, resize
+from cbnc_jax.io.pixels import Pixels, box_of, resize
 
-_OUTLINE = (255, 214, 10)
+_OUTLINE, _BOX = (255, 214, 10), (64, 224, 255)
 
 
 def heat_map(values: Float[np.ndarray, "h w"], shape: tuple[int, ...]) -> Pixels:
@@ -29,7 +29,13 @@ def overlay(pixels: Pixels, soft: Shaped[np.ndarray, "h w"], dimming: int = 4) -
 def boxed(pixels: Pixels, box: Float[np.ndarray, "4"]) -> Pixels:
     """`box` is left, top, right and bottom, from 0 to 1."""
     corners = np.rint(box.reshape(2, 2) * pixels.shape[1::-1]).astype(int).tolist()
-    return cv2.rectangle(pixels.copy(), corners[0], corners[1], _OUTLINE, 2)
+    return cv2.rectangle(pixels.copy(), corners[0], corners[1], _BOX, 1)
+
+
+def detail(pixels: Pixels, mask: Shaped[np.ndarray, "h w"]) -> Pixels:
+    """The outline, and the box round it."""
+    picture, box = overlay(pixels, mask.astype(np.float32)), box_of(mask > 0.5)
+    return boxed(picture, np.divide(box, mask.shape[::-1] * 2)) if box else picture
 
 
 def linked(left: Pixels, right: Pixels, points: Float[np.ndarray, "n 2 2"]) -> Pixels:

@@ -70,10 +70,12 @@ class ScoreConfig(Settings):
     Args:
         masks: Weigh each patch by both images' masks.
         cosine: Weigh it by the cosine of its features and its match's.
+        blanks: Count margins, paper and sky too, as the paper does.
     """
 
     masks: bool = True
     cosine: bool = True
+    blanks: bool = False
 
 
 class MatchConfig(Settings):
@@ -82,12 +84,18 @@ class MatchConfig(Settings):
     Args:
         matcher: `geometric`, which needs no training; `transformer`, the shipped one; or a run or a file of
             `python -m train.segswap`, or the official checkpoint. A trained matcher brings its own features.
+        copies: With `geometric`, also look for copies by their keypoints, and prove them on the pixels.
     """
 
     matcher: str = "geometric"
     features: DescriptorConfig = DescriptorConfig()
     geometric: GeometricConfig = GeometricConfig()
     score: ScoreConfig = ScoreConfig()
+    copies: bool = True
+
+    @property
+    def finds_copies(self) -> bool:
+        return self.copies and self.matcher == "geometric"
 
 
 class SearchConfig(Settings):
@@ -103,10 +111,10 @@ class SearchConfig(Settings):
 
 
 class DiscoveryConfig(Settings):
-    """Discovery.
+    """Discovery. All but `shortlist` and `duplicates_above` are of the paper's graph, and changing one selects it.
 
     Args:
-        shortlist: Each image is matched with this many others, the nearest by global descriptor.
+        shortlist: Each image is tried against this many places; with the graph, the nearest by global descriptor.
         partners: The graph keeps each image's best pairs, this many.
         mirror: Also try each pair with one image mirrored, at twice the cost; null does so for a trained matcher only.
         least_cosine: Matches whose features agree less are dropped; about 0.3 finds things that are merely of a kind.
@@ -130,6 +138,10 @@ class DiscoveryConfig(Settings):
     duplicates_above: float = within(0.65, 0, 1)
     eigenvectors: int = within(32, 1, 4096)
     clusters: int = within(500, 1, 4096)
+
+    @property
+    def asks_for_graph(self) -> bool:
+        return self != DiscoveryConfig(shortlist=self.shortlist, duplicates_above=self.duplicates_above)
 
 
 def search_folder(results: Path) -> Path:

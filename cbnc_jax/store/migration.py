@@ -40,7 +40,10 @@ def old_settings(manifest: dict[str, Any]) -> dict[str, Any]:
         return (method["detection"] or {}) | {"masks": "" if method["masked"] else None}
     if manifest["kind"] == Kind.LOST:
         return {"coarse": not method["refine"]}
-    return manifest | manifest.get("settings", {})
+    settings = manifest | manifest.get("settings", {})
+    if manifest["kind"] in (Kind.MATCH, Kind.SEARCH, Kind.DISCOVERY):
+        settings |= {"copies": False, "score": settings.get("score", {}) | {"blanks": True}}
+    return settings
 
 
 def is_old_search(results: Path, companion: Path) -> bool:

@@ -48,7 +48,7 @@ def test_places_are_found_scored_shown_and_cached(search, tmp_path, capsys):
     assert (tmp_path / "found_files/report.html").read_text().count("<img") == 4 * 5
 
     def cached():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("found_files/features/*/*")}
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("found_files/features/*/*.safetensors")}
 
     before = cached()
     (tmp_path / "night/bad.png").write_text("not an image")

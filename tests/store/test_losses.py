@@ -266,7 +266,7 @@ def test_retrieve_replaces_neither_an_edited_file_nor_its_shortlist(vit):
 
 
 def test_discover_resumes_its_matching_and_keeps_its_results_through_a_failure(vit, monkeypatch):
-    discover = functools.partial(cbnc, "discover", "inbox", "--out", OUT)
+    discover = functools.partial(cbnc, "discover", "inbox", "--out", OUT, "--copies", "false")
     Path("inbox/gone.png").symlink_to("nowhere")
     assert discover(*tiny.match_options(vit)) == 1
     assert not list(OUT.rglob("None*"))

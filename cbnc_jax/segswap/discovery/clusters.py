@@ -13,7 +13,9 @@ from scipy.cluster.vq import kmeans2
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from cbnc_jax.io.pixels import Mask, Pixels, at_most
 from cbnc_jax.refine.grabcut import cut_trimap
+from cbnc_jax.segswap.discovery.details import Detail
 from cbnc_jax.segswap.discovery.graph import Graph
 from cbnc_jax.segswap.settings import DiscoveryConfig
 
@@ -22,7 +24,7 @@ _VERTICES_A_CLUSTER = 500
 _LEAST_SHARE = 0.1  # An image with less of the best image's potential is an outlier.
 _SAME_IMAGES = 0.75
 
-_SURE, _RING, _ITERATIONS = 0.6, 10 / 480, 5
+_SIDE, _SURE, _RING, _ITERATIONS = 240, 0.6, 10 / 480, 5  # Of GrabCut.
 
 
 class Cluster(NamedTuple):
@@ -108,6 +110,13 @@ def _members(labels: Int[np.ndarray, " v"]) -> Iterator[Int[np.ndarray, " m"]]:
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
     ends = np.cumsum(sizes)
     return (order[ends[label] - sizes[label] : ends[label]] for label in np.flatnonzero(sizes >= _FEWEST_VERTICES))
+
+
+def as_detail(graph: Graph, cluster: Cluster, grid: int) -> Detail:
+    def outline(image: int, pixels: Pixels) -> Mask:
+        return potential_mask(at_most(pixels, _SIDE), potential(graph, cluster, image, grid))
+
+    return Detail(cluster.energy, len(cluster.vertices), cluster.images, outline)
 
 
 def potential(graph: Graph, cluster: Cluster, image: int, grid: int) -> Float[np.ndarray, "grid grid"]:

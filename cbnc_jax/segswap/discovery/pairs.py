@@ -1,47 +1,39 @@
-"""Discovery: which pairs of a collection to match, and which images are duplicates."""
+"""Discovery by the paper's graph: which pairs of a collection to match, and their flows."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from cbnc_jax.features.descriptors import DescriptorCache
 from cbnc_jax.runtime.runner import Job, cached, on_host, run
-from cbnc_jax.segswap.discovery.clusters import Cluster, find_clusters
-from cbnc_jax.segswap.discovery.graph import Graph, correspondence_graph
+from cbnc_jax.segswap.discovery.clusters import as_detail, find_clusters
+from cbnc_jax.segswap.discovery.details import Discovery, ImagePair, duplicate_groups
+from cbnc_jax.segswap.discovery.graph import correspondence_graph
 from cbnc_jax.segswap.fields import Flow, read_at
-from cbnc_jax.segswap.matching.matcher import Comparison, Matcher
+from cbnc_jax.segswap.matching.matcher import Comparison, Matcher, Shown, without_blanks
 from cbnc_jax.segswap.retrieval.queries import nearest
 from cbnc_jax.segswap.settings import DiscoveryConfig
 from cbnc_jax.store.cache import Arrays
 from cbnc_jax.store.files import fingerprint
 
-ImagePair = tuple[int, int]
-
 _DUPLICATE_PARTNERS = 3
 
 
-class Discovery(NamedTuple):
-    """Each group of duplicates starts with the image that is most like the rest."""
-
-    clusters: list[Cluster]
-    duplicates: list[list[int]]
-    graph: Graph
-
-
-def discover(matcher: Matcher, described: DescriptorCache, files: Sequence[Path], config: DiscoveryConfig) -> Discovery:
+def discover_by_graph(
+    matcher: Matcher, described: DescriptorCache, shown: Shown, files: Sequence[Path], config: DiscoveryConfig
+) -> Discovery:
     """Images go by their number in `files`."""
     flows: dict[ImagePair, Flow] = {}
     scores: dict[ImagePair, float] = {}
 
     def match(label: str, pairs: list[ImagePair]) -> None:
-        matched = _matched(matcher, described, [(files[i], files[j]) for i, j in pairs], config, label)
+        matched = _matched(matcher, described, shown, [(files[i], files[j]) for i, j in pairs], config, label)
         for arrays, (i, j) in zip(matched, pairs, strict=True):
             if "forth" in arrays:
                 flows[i, j], flows[j, i] = (Flow(arrays[way], arrays[f"{way} field"]) for way in ("forth", "back"))
@@ -51,30 +43,42 @@ def discover(matcher: Matcher, described: DescriptorCache, files: Sequence[Path]
     shortlists = nearest(summaries, summaries, config.shortlist + 1).tolist()
     tried = {_ordered(i, j) for i, others in enumerate(shortlists) for j in others if i != j}
     match("Matching", sorted(tried))
-    duplicates = _duplicates(flows, len(summaries), config.duplicates_above)
+    shares = {pair: float(flow.mask.mean()) for pair, flow in flows.items()}
+    duplicates = duplicate_groups(shares, len(files), config.duplicates_above)
     # Two partners of one image close a cycle only if they have been matched too.
     partners = _partners(scores, duplicates, config.partners)
     closing = {_ordered(*two) for own in partners.values() for two in itertools.combinations(own, 2)}
     match("Closing cycles", sorted(closing - tried))
     partners = _partners(scores, duplicates, config.partners)
     graph = correspondence_graph(flows, sorted({_ordered(i, j) for i, own in partners.items() for j in own}), config)
-    return Discovery(find_clusters(graph, config), duplicates, graph)
+    details = [as_detail(graph, cluster, matcher.describer.grid) for cluster in find_clusters(graph, config)]
+    key = fingerprint([matcher.digest, dataclasses.asdict(config), [described.keys[file, False] for file in files]])
+    return Discovery(details, duplicates, key)
 
 
 def _matched(
-    matcher: Matcher, described: DescriptorCache, pairs: list[tuple[Path, Path]], config: DiscoveryConfig, label: str
+    matcher: Matcher,
+    described: DescriptorCache,
+    shown: Shown,
+    pairs: list[tuple[Path, Path]],
+    config: DiscoveryConfig,
+    label: str,
 ) -> Iterator[Arrays]:
     """Each pair's flows, if it overlaps enough. They are cached, so a rerun matches only the pairs that are new."""
     variants, weight = (False, True) if config.mirror else (False,), np.ones((matcher.describer.grid,) * 2, np.float32)
 
-    def load(pair: tuple[Path, Path]) -> list[tuple[np.ndarray, ...]]:
-        return [(described.patches(pair[0]), described.patches(pair[1], mirrored), weight) for mirrored in variants]
+    def load(pair: tuple[Path, Path]) -> tuple[Any, ...]:
+        first = described.patches(pair[0])
+        return pair, *((first, described.patches(pair[1], mirrored), weight) for mirrored in variants)
 
-    def compare(batch: list[list[tuple[np.ndarray, ...]]]) -> Iterator[tuple[Comparison, ...]]:
-        return zip(*map(matcher.program, zip(*batch, strict=True)), strict=True)
+    def compare(batch: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+        pairs, *rows = zip(*batch, strict=True)
+        return zip(pairs, *map(matcher.program, rows), strict=True)
 
-    def judge(results: Sequence[Comparison]) -> Arrays:
-        forth, back = _best_variant([_convincing(result, config.least_cosine) for result in results])
+    def judge(compared: tuple[Any, ...]) -> Arrays:
+        pair, *results = compared
+        best = _best_variant([_convincing(result, config.least_cosine) for result in results])
+        forth, back = map(without_blanks, best, map(shown, pair), strict=True)
         overlaps = np.array([np.mean(a.mask * read_at(b.mask, a.field)) for a, b in ((forth, back), (back, forth))])
         flows = {"forth": forth.mask, "forth field": forth.field, "back": back.mask, "back field": back.field}
         return {"overlaps": overlaps} | (flows if overlaps.min() >= config.least_overlap else {})
@@ -101,18 +105,6 @@ def _best_variant(variants: list[tuple[Flow, Flow]]) -> tuple[Flow, Flow]:
         return best
     field = np.dstack([1 - forth.field[..., 0], forth.field[..., 1]])
     return Flow(forth.mask, field), Flow(back.mask[:, ::-1].copy(), back.field[:, ::-1].copy())
-
-
-def _duplicates(flows: dict[ImagePair, Flow], count: int, above: float) -> list[list[int]]:
-    shares = sparse.dok_array((count, count))
-    for (i, j), flow in flows.items():
-        if min(flow.mask.mean(), flows[j, i].mask.mean()) > above:
-            shares[i, j] = flow.mask.mean()
-    groups: dict[int, list[int]] = collections.defaultdict(list)
-    labels = connected_components(shares, directed=False)[1]
-    for image in np.argsort(-shares.sum(1), kind="stable").tolist():
-        groups[labels[image]].append(image)
-    return [group for group in groups.values() if len(group) > 1]
 
 
 def _partners(scores: dict[ImagePair, float], duplicates: list[list[int]], count: int) -> dict[int, list[int]]:

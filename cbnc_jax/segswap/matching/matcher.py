@@ -1,13 +1,15 @@
 """Matching from Python, and SegSwap's equation 3: how much of a query the target repeats."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from scipy import ndimage
 
 from cbnc_jax.features.descriptors import Describer, PatchFeatures
 from cbnc_jax.io.images import ImageSource, Photo
@@ -15,13 +17,20 @@ from cbnc_jax.io.masks import enlarged_mask
 from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.runtime.programs import Program, local_devices
 from cbnc_jax.runtime.runner import stream
+from cbnc_jax.segswap.copies.finding import copies_between, share
+from cbnc_jax.segswap.copies.outlines import outline
+from cbnc_jax.segswap.copies.texture import TextureCache, grey_of, information, texture_of
 from cbnc_jax.segswap.fields import Flow, in_patches, patch_centres, sample, transported
 from cbnc_jax.segswap.matching.checkpoints import Network, load_matcher
 from cbnc_jax.segswap.matching.geometric import geometric_match, outlined
+from cbnc_jax.segswap.matching.merging import graded, merged
 from cbnc_jax.segswap.settings import MatchConfig, ScoreConfig
 from cbnc_jax.store.files import fingerprint
 
 Weight = Float[np.ndarray, "h w"]
+Shown = Callable[[Path], Weight]  # The `information` of a file.
+
+_PLAIN_PATCHES = 3
 
 
 class Comparison(NamedTuple):
@@ -38,21 +47,24 @@ class Match:
     """What two images share.
 
     Attributes:
-        score: Equation 3 of the paper, over the number of patches: 0 for nothing, and near 1 for the same image.
+        score: 0 for nothing, and near 1 for the same image. With the default matcher, a copy is above one half.
         forth: The soft mask of the first image's patches, and where each lies in the second, as (x, y) from 0 to 1.
         back: The same from the second image.
         shapes: The height and width of the two images.
+        outlines: Finer soft masks than the flows', where there is a copy.
     """
 
     score: float
     forth: Flow
     back: Flow
     shapes: tuple[tuple[int, int], tuple[int, int]]
+    outlines: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def masks(self) -> list[Bool[np.ndarray, "_H _W"]]:
         """The shared part of each image, at its size."""
-        return [enlarged_mask(self.forth.mask, self.shapes[0]) > 0, enlarged_mask(self.back.mask, self.shapes[1]) > 0]
+        masks = self.outlines or (self.forth.mask, self.back.mask)
+        return [enlarged_mask(mask, shape) > 0 for mask, shape in zip(masks, self.shapes, strict=True)]
 
     @property
     def points(self) -> Float[np.ndarray, "n 2 2"]:
@@ -89,14 +101,38 @@ class Matcher:
 
     def match_photos(self, a: Photo, b: Photo) -> Match:
         first, second = self.describer([a.pixels, b.pixels])
-        (result,) = self.program.single([(first.cells, second.cells, self.weight(first.cells))])
-        return Match(float(result.score), *self.shared(result), (a.shape, b.shape))
+        shown = self.information(grey_of(a.pixels)), self.information(grey_of(b.pixels))
+        (result,) = self.program.single([(first.cells, second.cells, self.weight(first.cells) * shown[0])])
+        forth, back = self.shared(result, *shown)
+        if not self.config.finds_copies:
+            return Match(float(result.score), forth, back, (a.shape, b.shape))
+        if not (copies := copies_between(texture_of(a.pixels), texture_of(b.pixels))):
+            return Match(graded(float(result.score), None), forth, back, (a.shape, b.shape))
+        reverse = [copy.reversed for copy in copies]
+        forth, mask_a = merged(forth, copies, outline(a.pixels, b.pixels, copies))
+        back, mask_b = merged(back, reverse, outline(b.pixels, a.pixels, reverse))
+        score = graded(float(result.score), share(copies, shown[0]))
+        return Match(score, forth, back, (a.shape, b.shape), (mask_a, mask_b))
 
-    def shared(self, result: Comparison) -> tuple[Flow, Flow]:
-        """The two flows, with masks that are fit to show. A trained matcher's are so already."""
-        if self.config.matcher != "geometric":
-            return result.forth, result.back
-        return outlined(result.forth, result.cosines[0]), outlined(result.back, result.cosines[1])
+    def information(self, grey: np.ndarray) -> Weight:
+        """How much each patch of an image counts for what it shows."""
+        grid = self.describer.grid
+        return np.ones((grid, grid), np.float32) if self.config.score.blanks else information(grey, grid)
+
+    def shown_in(self, textures: TextureCache, files: Sequence[Path]) -> Shown:
+        """Adds the files to `textures`, unless these settings have no use for that."""
+        if self.config.score.blanks and not self.config.finds_copies:
+            return lambda _: np.ones((self.describer.grid,) * 2, np.float32)
+        textures.add(files)
+        return lambda file: self.information(textures.grey(file))
+
+    def shared(self, result: Comparison, *shown: Weight) -> tuple[Flow, Flow]:
+        """The two flows, with masks that are fit to show. `shown` is the `information` of both images."""
+        flows = [result.forth, result.back]
+        if self.config.matcher == "geometric":
+            flows = [*map(outlined, flows, result.cosines, strict=True)]
+        forth, back = map(without_blanks, flows, shown, strict=True)
+        return forth, back
 
     def weight(self, query: PatchFeatures, region: Weight | None = None) -> Weight:
         """How much each patch of a query counts: those of `region` that it can find in itself."""
@@ -116,6 +152,13 @@ class Matcher:
             return forth, back, score, (matched_cosines(a, b, forth), matched_cosines(b, a, back))
 
         return Comparison(*jax.vmap(compare)(*batch))
+
+
+def without_blanks(flow: Flow, shown: Weight) -> Flow:
+    """Blank patches stay in a mask only near others that count, as the plain parts of an object are."""
+    counted = (flow.mask > 0.5) & (shown > 0.5)
+    near = ndimage.binary_fill_holes(ndimage.binary_dilation(counted, iterations=_PLAIN_PATCHES))
+    return Flow(flow.mask * np.maximum(shown, near), flow.field)
 
 
 def pair_score(

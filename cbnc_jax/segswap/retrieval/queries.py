@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from cbnc_jax.errors import ImageError
-from cbnc_jax.segswap.fields import Flow, patch_centres
+from cbnc_jax.segswap.fields import patch_centres
 
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
@@ -24,11 +24,11 @@ class Query(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """`path` is relative to the database. Only a query's first few hits keep `flow`, the database image's own."""
+    """`path` is relative to the database. Only a query's first few hits keep the soft `mask` of what it shares."""
 
     path: str
     score: float
-    flow: Flow | None = None
+    mask: Float[np.ndarray, "h w"] | None = None
     box: Box | None = None
     box_score: float | None = None
 

@@ -3,29 +3,50 @@
 import dataclasses
 import heapq
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-from jaxtyping import Float
-from numpy.lib.stride_tricks import sliding_window_view
 
 from cbnc_jax.errors import CbncError, ImageError
-from cbnc_jax.features.descriptors import Describer, DescriptorCache, PatchFeatures
+from cbnc_jax.features.descriptors import DescriptorCache, PatchFeatures
 from cbnc_jax.io.collection import Collection
-from cbnc_jax.io.images import Photo, read_photo
-from cbnc_jax.io.pixels import Pixels
+from cbnc_jax.io.images import read_photo
+from cbnc_jax.io.pixels import Pixels, box_of
 from cbnc_jax.runtime.runner import Job, on_host, run, stream
-from cbnc_jax.segswap.fields import Flow
-from cbnc_jax.segswap.matching.matcher import Comparison, Matcher, Weight
-from cbnc_jax.segswap.retrieval.queries import Answer, Box, Hit, Query, frame_query, inside_image, nearest, window
+from cbnc_jax.segswap.copies.finding import Copy, copies_in, share
+from cbnc_jax.segswap.copies.index import Index
+from cbnc_jax.segswap.copies.outlines import outline
+from cbnc_jax.segswap.copies.texture import TextureCache, grey_of, read_for_texture, texture_of
+from cbnc_jax.segswap.matching.matcher import Comparison, Matcher, Shown, Weight
+from cbnc_jax.segswap.matching.merging import graded
+from cbnc_jax.segswap.retrieval.boxes import TARGET_PIXELS, Template, detect, make_template
+from cbnc_jax.segswap.retrieval.queries import Answer, Hit, Query, frame_query, inside_image, nearest
 
 SHOWN = 5  # Hits of each query on the page.
 
-TARGET_PIXELS = 1_500_000  # Half of its side still fills the finest grid.
-_BOX_PATCHES = 8
-_GRIDS = (10, 14, 20, 28, 40)  # The paper's 160 to 640 pixels, in patches.
+_NEIGHBOURS = 8, 64  # Of each keypoint. A small query can afford many, and may have many copies.
+_MATCHES, _TRIES = 16_000, 24
+
+
+class _Database(NamedTuple):
+    """The images that can be read."""
+
+    paths: list[str]
+    summaries: np.ndarray
+    keypoints: Index
+    shown: Shown
+
+
+class _Sought(NamedTuple):
+    """`pixels` are the query, or its box. The patches show a box with its surroundings, which have no weight."""
+
+    pixels: Pixels
+    patches: PatchFeatures
+    weight: Weight
+    shown: Weight
+    template: Template | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +55,7 @@ class Search:
 
     matcher: Matcher
     store: DescriptorCache
+    textures: TextureCache
     database: Collection
     candidates: int
     detections: int
@@ -48,99 +70,85 @@ class Search:
         if not paths:
             raise CbncError(f"{root}: no image of the database can be read")
         summaries = np.stack([store.summaries[root / path] for path in paths])
-        answer = on_host(lambda query: self._answer(query, self._shortlist(query, paths, summaries)), workers=1)
+        shown = self.matcher.shown_in(self.textures, [*store.summaries])
+        index = Index(lambda number: self.textures.texture(root / paths[number]), len(paths))
+        known = _Database(paths, summaries, index, shown)
+        answer = on_host(lambda query: self._answer(query, known), workers=2)
         for job in run([*map(Job, queries)], answer, label="Re-ranking"):
             yield Answer(job.value, [], [], str(job.error)) if job.error else job.value
 
-    def _shortlist(self, query: Query, paths: list[str], summaries: np.ndarray) -> list[str]:
+    def _shortlist(self, query: Query, known: _Database) -> list[str]:
         if query.file in self.store.errors:
             raise ImageError(self.store.errors[query.file])
         if self.shortlists is None:
-            (best,) = nearest(self.store.summaries[query.file][None], summaries, self.candidates + 1)
-            listed = [paths[i] for i in best]
+            (best,) = nearest(self.store.summaries[query.file][None], known.summaries, self.candidates + 1)
+            listed = [known.paths[i] for i in best]
         else:
             listed = [p for p in self.shortlists[query.name] if self.database.root / p in self.store.summaries]
-        others = [path for path in listed if not (self.database.root / path).samefile(query.file)]
-        return others[: self.candidates]
+        return [path for path in listed if self._is_other(path, query)][: self.candidates]
 
-    def _answer(self, query: Query, shortlist: list[str]) -> Answer:
+    def _is_other(self, path: str, query: Query) -> bool:
+        return not (self.database.root / path).samefile(query.file)
+
+    def _answer(self, query: Query, known: _Database) -> Answer:
+        shortlist, sought = self._shortlist(query, known), self._sought(query, known)
+        copies = self._copies(query, sought.pixels, known, shortlist) if self.matcher.config.finds_copies else {}
+        shown = self.matcher.information(grey_of(sought.pixels))
+        copied = {path: share(own, shown) for path, own in copies.items()}
+        hits, best = self._rank(sought, [*dict.fromkeys([*copies, *shortlist])][: self.candidates], copied)
+
+        def located(place: int) -> Hit:
+            hit, file = hits[place], self.database.root / hits[place].path
+            if hit.path in copies:
+                target = read_for_texture(file)
+                mask = outline(target.pixels, sought.pixels, [copy.reversed for copy in copies[hit.path]])
+                box = np.divide(box_of(mask) or 0, mask.shape[::-1] * 2) * (target.shape[::-1] * 2)
+                hit = hit._replace(mask=mask.astype(np.float32))
+                found = tuple(box.tolist()), 1 + copied[hit.path]  # Above any cosine.
+            else:
+                hit = hit._replace(mask=self.matcher.shared(best[place], sought.shown, known.shown(file))[1].mask)
+                if sought.template is None or place >= self.detections:
+                    return hit
+                target = read_photo(file, TARGET_PIXELS)
+                found = detect(self.matcher.describer, sought.template, target, best[place].forth, sought.weight)
+            return hit._replace(box=found[0], box_score=found[1]) if place < self.detections else hit
+
+        return Answer(query, [*stream(range(len(best)), on_host(located)), *hits[len(best) :]], shortlist)
+
+    def _sought(self, query: Query, known: _Database) -> _Sought:
         matcher = self.matcher
         if query.box is None:
             patches = self.store.patches(query.file)
-            return Answer(query, self._rank(patches, matcher.weight(patches), shortlist)[0], shortlist)
+            return _Sought(
+                read_for_texture(query.file).pixels, patches, matcher.weight(patches), known.shown(query.file)
+            )
         pixels = read_photo(query.file).pixels
-        box = inside_image(query.box, pixels.shape)
+        left, top, right, bottom = box = inside_image(query.box, pixels.shape)
         crop, region = frame_query(pixels, box, matcher.describer.grid)
         patches, template = matcher.describer([crop])[0].cells, make_template(matcher.describer, pixels, box)
-        hits, best = self._rank(patches, weight := matcher.weight(patches, region), shortlist)
+        inside = pixels[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
+        return _Sought(inside, patches, matcher.weight(patches, region), matcher.information(grey_of(crop)), template)
 
-        def with_box(place: int) -> Hit:
-            target = read_photo(self.database.root / hits[place].path, TARGET_PIXELS)
-            found, cosine = detect(matcher.describer, template, target, best[place].forth, weight)
-            return hits[place]._replace(box=found, box_score=cosine)
+    def _copies(self, query: Query, wanted: Pixels, known: _Database, shortlist: list[str]) -> dict[str, list[Copy]]:
+        """Anywhere in the database, unless the user gave the shortlist."""
+        texture = texture_of(wanted) if query.box else self.textures.texture(query.file)
+        neighbours = int(np.clip(_MATCHES // (2 * len(texture.codes) + 1), *_NEIGHBOURS))
+        found = copies_in(known.keypoints, texture, neighbours, _TRIES)
+        copies = {known.paths[number]: own for number, own in found.items()}
+        allowed = copies if self.shortlists is None else shortlist
+        return {path: own for path, own in copies.items() if path in allowed and self._is_other(path, query)}
 
-        boxed = list(stream(range(min(self.detections, len(hits))), on_host(with_box)))
-        return Answer(query, boxed + hits[len(boxed) :], shortlist)
-
-    def _rank(self, patches: PatchFeatures, weight: Weight, shortlist: list[str]) -> tuple[list[Hit], list[Comparison]]:
+    def _rank(self, sought: _Sought, paths: list[str], copied: dict[str, float]) -> tuple[list[Hit], list[Comparison]]:
         """All hits, best first, and the comparisons of the first few."""
-        pairs = ((patches, self.store.patches(self.database.root / path), weight) for path in shortlist)
+        _, patches, weight, shown, _ = sought
+        pairs = ((patches, self.store.patches(self.database.root / path), weight * shown) for path in paths)
         hits: list[Hit] = []
         heap: list[tuple[float, int, Comparison]] = []  # So that a long shortlist keeps few fields.
-        for path, result in zip(shortlist, self.matcher.compare(pairs), strict=True):
+        for path, result in zip(paths, self.matcher.compare(pairs), strict=True):
             # As a share of what the query could score, so that a small box scores like a large one.
-            hits.append(Hit(path, float(result.score) / max(float(weight.mean()), 1e-6)))
+            score = float(result.score) / max(float(weight.mean()), 1e-6)
+            hits.append(Hit(path, graded(score, copied.get(path)) if self.matcher.config.finds_copies else score))
             heapq.heappush(heap, (hits[-1].score, -len(hits), result))
             if len(heap) > max(self.detections, SHOWN):
                 heapq.heappop(heap)
-        hits.sort(key=lambda hit: -hit.score)
-        best = [result for *_, result in sorted(heap, reverse=True)]
-        for place, result in enumerate(best[:SHOWN]):
-            hits[place] = hits[place]._replace(flow=self.matcher.shared(result)[1])
-        return hits, best
-
-
-class Template(NamedTuple):
-    """The query's box in whole patches, and its exact width and height in patches."""
-
-    patches: Float[np.ndarray, "h w d"]
-    extent: Float[np.ndarray, "2"]
-
-
-def make_template(describer: Describer, pixels: Pixels, box: Box) -> Template:
-    low, high = np.reshape(box, (2, 2))
-    extent = _BOX_PATCHES * (high - low) / (high - low).max()
-    columns, rows = np.maximum(np.rint(extent), 1).astype(int)
-    patch, grid = (high - low).max() / _BOX_PATCHES, _GRIDS[0]
-    left, top = (grid - columns) // 2, (grid - rows) // 2
-    corner = np.rint((low + high) / 2 - patch * np.array([left + columns / 2, top + rows / 2]))
-    side = max(1, round(grid * patch))
-    shift = np.column_stack([np.eye(2), -corner])
-    (seen,) = describer([cv2.warpAffine(pixels, shift, (side, side), borderMode=cv2.BORDER_REFLECT)], grid)
-    return Template(seen.cells[top : top + rows, left : left + columns].astype(np.float32), extent)
-
-
-def detect(
-    describer: Describer, template: Template, target: Photo, flow: Flow, weight: Float[np.ndarray, "h w"]
-) -> tuple[Box, float]:
-    """The best box in `target`, and its mean cosine. `flow` leads there from the query, whose box is `weight`.
-
-    The matches say roughly where. The query's features then slide over a crop there, at five scales.
-    """
-    pixels = target.pixels
-    weights = (weight * (flow.mask + 1e-3) + 1e-9).ravel()
-    points = flow.field.reshape(-1, 2).clip(0, 1) * pixels.shape[1::-1]
-    centre = np.average(points, 0, weights)
-    # The paper crops half of the image, which cannot hold a large detail. A box is 3.5 deviations wide.
-    spread = np.sqrt(np.average((points - centre) ** 2, 0, weights)).max()
-    left, top, right, bottom = window(centre, np.full(2, max(max(pixels.shape[:2]) / 2, 6 * spread)), pixels.shape)
-    found = []
-    for grid in _GRIDS:
-        (seen,) = describer([pixels[top:bottom, left:right]], grid)
-        views = sliding_window_view(seen.cells.astype(np.float32), template.patches.shape)[:, :, 0]
-        cosines = np.einsum("yxhwd,hwd->yx", views, template.patches) / template.patches[..., 0].size
-        place = np.array(np.unravel_index(cosines.argmax(), cosines.shape)) + np.divide(template.patches.shape[:2], 2)
-        corners = (place[::-1] + np.outer([-0.5, 0.5], template.extent)) / grid * (right - left, bottom - top)
-        box = np.clip(np.add(corners, (left, top)) / pixels.shape[1::-1], 0, 1) * target.shape[::-1]
-        found.append((tuple(box.ravel().tolist()), float(cosines.max())))
-    return max(found, key=lambda candidate: candidate[1])
+        return sorted(hits, key=lambda hit: -hit.score), [result for *_, result in sorted(heap, reverse=True)]
