@@ -73,7 +73,7 @@ def test_frames_fences_and_blank_images_are_no_copies():
     pairs += [[np.where(fence, np.uint8(255), ground // 2) for ground in GROUNDS[2:4]]]
     pairs += [[np.full((*shape, 3), 9, np.uint8), other] for shape in ((1, 1), (50, 900)) for other in (CAT, CAT[:1])]
     for a, b in pairs:
-        assert copies_between(texture_of(a), texture_of(b)) == copies_between(texture_of(b), texture_of(a)) == []
+        assert copies_between(texture_of(a), texture_of(b)) + copies_between(texture_of(b), texture_of(a)) == []
 
 
 def test_margins_carry_no_information_even_on_grainy_paper():

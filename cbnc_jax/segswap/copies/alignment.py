@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Bool, Complex, Float
-from scipy import fft
+from scipy import fft, ndimage
 
 Matrix = Float[np.ndarray, "3 3"]
 Points = Float[np.ndarray, "n 2"]
@@ -76,7 +76,7 @@ def agreement(both: Overlay, places: Points) -> tuple[Region, float]:
     xx, xy, yy = (blurred(product, 1.6 * _WINDOW) for product in (x * u, (x * v + y * u) / 2, y * v))
     bent = (1 - np.hypot(xx - yy, 2 * xy) / (np.abs(xx + yy) + 1e-3)).clip(0, 1)
     evidence = np.sum((same - _AGREES * strength) * bent, where=region) / (1 - _AGREES)
-    return region, float(evidence * (1 - _repetition((x + u + 1j * (y + v)) * region)) ** 2)
+    return region, float(evidence * (1 - _repetition(x + u + 1j * (y + v), region)) ** 2) if evidence > 0 else 0.0
 
 
 def _edges(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,13 +87,15 @@ def _edges(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x / length, y / length
 
 
-def _repetition(edges: Complex[np.ndarray, "h w"]) -> float:
-    """The highest correlation of the edges with themselves, shifted."""
-    spectrum = fft.fft2(edges, [fft.next_fast_len(side + 2 * _FAR) for side in edges.shape])
-    alike = np.roll(fft.ifft2(np.abs(spectrum) ** 2).real, (_FAR, _FAR), (0, 1))[: 2 * _FAR + 1, : 2 * _FAR + 1]
-    unshifted, near = alike[_FAR, _FAR], slice(_FAR - _NEAR, _FAR + _NEAR + 1)
-    alike[near, near] = 0
-    return alike.max() / (unshifted + 1e-6)
+def _repetition(edges: Complex[np.ndarray, "h w"], region: Region) -> float:
+    """The highest correlation of the region's edges with themselves, shifted, over the part that stays inside."""
+    (box,) = ndimage.find_objects(region.view(np.uint8))
+    both = np.array([edges[box] * region[box], region[box]], np.complex64)
+    spectra = fft.fft2(both, [fft.next_fast_len(side + 2 * _FAR) for side in both.shape[1:]])
+    shifts = np.roll(fft.ifft2(np.abs(spectra) ** 2).real, (_FAR, _FAR), (1, 2))[:, : 2 * _FAR + 1, : 2 * _FAR + 1]
+    alike, inside = shifts / (shifts[:, _FAR, _FAR, None, None] + 1e-6)
+    alike[(slice(_FAR - _NEAR, _FAR + _NEAR + 1),) * 2] = 0
+    return min(1, np.max(alike / inside.clip(0.7)))
 
 
 def parts_at(region: Region, places: Points) -> Region:

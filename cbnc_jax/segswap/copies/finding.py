@@ -15,7 +15,7 @@ from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.texture import Texture
 
 GRID = 64
-ENOUGH = 80.0  # The best of 3,000 wrong guesses among unrelated photos had 63.
+ENOUGH = 60.0  # The best of 3,600 wrong guesses among unrelated photos had 44.
 
 _MARGIN = 20
 _MOST_COPIES = 3  # For each try that may fail.

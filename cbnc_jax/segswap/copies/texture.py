@@ -19,7 +19,7 @@ SIDE = 640
 
 _MOST_KEYPOINTS, _SPACING = 1500, 24
 _LEAST_CONTRAST = 0.01  # A quarter of the usual, or a small, pale object would have no keypoint.
-_CELLS, _CELL_SIDE, _NOISE = 64, 4, 0.2  # The last in grey levels.
+_CELLS, _CELL_SIDE, _NOISE = 64, 4, 0.35  # The last in grey levels.
 
 
 class Texture(NamedTuple):
@@ -79,7 +79,7 @@ def mirrored(codes: UInt8[np.ndarray, "n 128"]) -> UInt8[np.ndarray, "n 128"]:
 
 def information(grey: UInt8[np.ndarray, "H W"], grid: int) -> Float[np.ndarray, "grid grid"]:
     """1 for a patch that shows something. Margins, paper and sky have 0, and so does their border with the rest."""
-    levels = cv2.GaussianBlur(resize(grey, (_CELLS * _CELL_SIDE,) * 2).astype(np.float32), (0, 0), 0.8)
+    levels = cv2.GaussianBlur(resize(grey.astype(np.float32), (_CELLS * _CELL_SIDE,) * 2), (0, 0), 0.8)
     detail = np.sqrt(resize(np.square(levels - cv2.GaussianBlur(levels, (0, 0), 2)), (_CELLS, _CELLS)))
     blank = cv2.morphologyEx((detail < _NOISE).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     return resize(1 - cv2.dilate(blank, np.ones((5, 5), np.uint8)).astype(np.float32), (grid, grid)).clip(0, 1)
