@@ -1,6 +1,7 @@
 """Hiera, the image encoder of SAM 2: attention within windows, over four stages that each halve the grid."""
 
 import dataclasses
+import functools
 import itertools
 
 import cv2
@@ -87,9 +88,11 @@ class HieraBlock(nnx.Module):
         if window**2 >= _LARGE_WINDOW:
             mixed = attention(query, key, value)
         else:
-            exact = {"precision": precision_for(self.dtype), "preferred_element_type": jnp.float32}
-            scores = jnp.einsum("nthc,nshc->nhts", query * query.shape[-1] ** -0.5, key, **exact)
-            mixed = jnp.einsum("nhts,nshc->nthc", jax.nn.softmax(scores).astype(self.dtype), value, **exact)
+            einsum = functools.partial(
+                jnp.einsum, precision=precision_for(self.dtype), preferred_element_type=jnp.float32
+            )
+            scores = einsum("nthc,nshc->nhts", query * query.shape[-1] ** -0.5, key)
+            mixed = einsum("nhts,nshc->nthc", jax.nn.softmax(scores).astype(self.dtype), value)
         (n, side, _, width), count = x.shape, -(-x.shape[1] // (window // stride))
         mixed = mixed.reshape(n, count, count, window // stride, window // stride, width).swapaxes(2, 3)
         x += self.project(mixed.reshape(n, count * window // stride, -1, width)[:, :side, :side])

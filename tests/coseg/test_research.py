@@ -133,11 +133,11 @@ def test_described_photos_give_the_masks_of_a_plain_call(fast, photos):
 
 def test_features_stay_on_the_device(monkeypatch):
     fetched, given = [], []
-    cosegmenter = Cosegmenter(SMALL, backbone=lambda x: jnp.tile(x[:, ::16, ::16], 7))
+    cosegmenter = Cosegmenter(SMALL, backbone=lambda x: jnp.tile(x[:, ::16, ::16], 50))
     segmenter = cosegmenter.pipeline.segmenter
     monkeypatch.setattr(jax, "device_get", lambda x, get=jax.device_get: fetched.extend(jax.tree.leaves(x)) or get(x))
     monkeypatch.setattr(cosegmenter.pipeline, "segmenter", lambda rows: given.extend(rows) or segmenter(rows))
     cosegmenter(PHOTOS)
     assert [type(patches.features) for row in given[-3:] for patches in row[1]] == [OnDevice] * 6
     assert fetched
-    assert not [array.shape for array in fetched if array.shape[-2:] == (14, 21)]
+    assert not [array.shape for array in fetched if array.shape[-2:] == (14, 150)]
