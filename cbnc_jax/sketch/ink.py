@@ -6,12 +6,15 @@ from jaxtyping import Bool, UInt8
 
 from cbnc_jax.io.images import ImageSource, read_photo
 from cbnc_jax.io.pixels import at_most, fit_inside, resize
+from cbnc_jax.sketch.fills import FAINTEST, line_drawing, strongest
 from cbnc_jax.sketch.rbte import remove_specks
 
 Ink = UInt8[np.ndarray, "H W"]
 
+FRAME = 3  # Pixels round a page that the views leave out, since scans often have a dark rim.
+
 _MOST_PIXELS = 1024 * 1024
-_FAINTEST = 24  # Of 255. Less is the grain of paper, or the ringing of a JPEG.
+_TINY, _ENLARGED, _COLOURS = 64, 256, 6
 _SMALL = 128  # The side at which the paper and its lighting are estimated.
 
 _SIDE = 512
@@ -28,19 +31,36 @@ def read_ink(source: ImageSource) -> Ink | None:
 
 
 def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
-    paper = np.median(pixels[::3, ::3], axis=(0, 1)).astype(np.uint8)
-    ink = _strongest(cv2.absdiff(pixels, (*paper.tolist(), 0)))
-    if not _is_digital(ink):
-        ink = _photographed_ink(pixels)
-    if ink.max() < _FAINTEST:
+    marks = _digital_marks(pixels)
+    ink = _photographed_ink(pixels) if marks is None else strongest(marks)
+    if ink.max() < FAINTEST:
         return None
-    return cv2.convertScaleAbs(without_ruling(ink), alpha=255 / ink.max())
+    kept = without_ruling(ink)
+    if marks is None:
+        return cv2.convertScaleAbs(kept, alpha=255 / ink.max())
+    ink = line_drawing(marks if kept is ink else marks * (kept > 0)[..., None])
+    is_cropped = all(side.any() for side in (ink[:FRAME], ink[-FRAME:], ink[:, :FRAME], ink[:, -FRAME:]))
+    return cv2.convertScaleAbs(np.pad(ink, FRAME * is_cropped), alpha=255 / max(1, ink.max()))
 
 
-def _is_digital(ink: Ink) -> bool:
-    """One colour covers half of it, and no table lies round that: the rim is bare too, or else solid ink."""
-    rim = np.concatenate([ink[0], ink[-1], ink[:, 0], ink[:, -1]])
-    return bool(np.mean(ink <= 2) >= 0.5 and np.mean((rim <= 2) | (rim >= 250)) >= 0.5)
+def _digital_marks(pixels: UInt8[np.ndarray, "H W 3"]) -> UInt8[np.ndarray, "H W 3"] | None:
+    """Each channel's distance from the paper, if a few flat colours cover half of it and no table lies round that."""
+    few = pixels[:: 1 + len(pixels) // _SMALL, :: 1 + pixels.shape[1] // _SMALL]
+    is_on_white = np.mean(_rim(few).min(1) >= 253) >= 0.5
+    paper = (255,) * 3 if is_on_white else np.median(pixels[::3, ::3], axis=(0, 1)).astype(np.uint8).tolist()
+    marks, ink = cv2.absdiff(pixels, (*paper, 0)), strongest(cv2.absdiff(few, (*paper, 0)))
+    if max(pixels.shape[:2]) < _TINY:  # No photo of a page, and mostly the soft edges of its strokes.
+        return fit_inside(marks, _ENLARGED)
+    counts = np.unique(few[ink > 2] @ [1, 1 << 8, 1 << 16], return_counts=True)[1]
+    is_flat = np.count_nonzero(ink <= 2) + np.sort(counts)[-_COLOURS:].sum() >= ink.size / 2
+    # A stroke may run along the rim of a drawing that was cropped, and a table is wider.
+    reach = np.ones((max(ink.shape) // 16 | 1,) * 2, np.uint8)
+    rim = _rim(cv2.morphologyEx(ink, cv2.MORPH_OPEN, reach, borderValue=0))
+    return marks if is_flat and np.mean((rim <= 2) | (rim >= 250)) >= 0.5 else None
+
+
+def _rim(pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
 def _photographed_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink:
@@ -49,11 +69,11 @@ def _photographed_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink:
     reach = max(pixels.shape[:2]) // 16 | 1
     padded = cv2.copyMakeBorder(pixels, *[reach] * 4, cv2.BORDER_REPLICATE)
     paper = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))[reach:-reach, reach:-reach]
-    ink = _strongest(cv2.divide(cv2.subtract(paper, pixels), cv2.max(paper, (64,) * 4), scale=255))
+    ink = strongest(cv2.divide(cv2.subtract(paper, pixels), cv2.max(paper, (64,) * 4), scale=255))
     page = _page(paper)
     grain = np.percentile(ink[page], 75)
     ink = cv2.subtract(ink, 2 * float(grain)) * page
-    marks = remove_specks(ink > max(_FAINTEST, ink.max() // 4), smallest=reach)
+    marks = remove_specks(ink > max(FAINTEST, ink.max() // 4), smallest=reach)
     return ink * cv2.dilate(marks.view(np.uint8), np.ones((3, 3), np.uint8)) * (marks.sum() >= reach)
 
 
@@ -68,7 +88,7 @@ def _is_chalk(pixels: UInt8[np.ndarray, "H W 3"]) -> bool:
 def _page(paper: UInt8[np.ndarray, "H W 3"]) -> Bool[np.ndarray, "H W"]:
     """The hull of what is smoothly joined to the middle, which leaves out the table that the sheet lies on."""
     small = cv2.GaussianBlur(fit_inside(paper, _SMALL), (3, 3), 0)
-    steps = _strongest(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
+    steps = strongest(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
     _, labels = cv2.connectedComponents((steps < 20).view(np.uint8), connectivity=4)
     rows, columns = (slice(side // 4, side - side // 4) for side in labels.shape)
     shares = np.bincount(labels[rows, columns].ravel(), minlength=2)[1:] / labels[rows, columns].size
@@ -78,10 +98,6 @@ def _page(paper: UInt8[np.ndarray, "H W 3"]) -> Bool[np.ndarray, "H W"]:
         return np.ones(paper.shape[:2], bool)
     cv2.fillConvexPoly(joined, cv2.convexHull(cv2.findNonZero(joined)), 1)
     return resize(joined, paper.shape[:2]) > 0
-
-
-def _strongest(colours: UInt8[np.ndarray, "H W 3"]) -> Ink:
-    return np.maximum.reduce(cv2.split(colours))
 
 
 def without_ruling(ink: UInt8[np.ndarray, "H W"]) -> UInt8[np.ndarray, "H W"]:

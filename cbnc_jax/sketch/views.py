@@ -12,12 +12,11 @@ from cbnc_jax.io.images import read_small
 from cbnc_jax.io.masks import read_small_mask
 from cbnc_jax.io.pixels import fit_inside, resize
 from cbnc_jax.sketch.geometry import bounding_box, centred, on_canvas, random_view
-from cbnc_jax.sketch.ink import Ink
+from cbnc_jax.sketch.ink import FRAME, Ink
 from cbnc_jax.sketch.rbte import Strokes, hysteresis, random_rbte, remove_specks, threshold
 from cbnc_jax.sketch.settings import ClassifierConfig, Input, SampleConfig
 
 SCALES = (0.9, 0.65, 0.45)
-_FRAME = 3
 
 _OBJECT_SHARES = (0.6, 0.9)  # Of the side, for an object cropped as a sketch is.
 
@@ -30,7 +29,7 @@ def single_view(ink: Ink, size: int) -> Strokes:
 def scaled_views(ink: Ink, size: int) -> list[Strokes]:
     """The drawing alone, at each of `SCALES`. Unlike the authors' code, the crop keeps its last row and column."""
     ink = ink * (ink >= ink.max() / 10)
-    inner = ink[_FRAME:-_FRAME, _FRAME:-_FRAME]  # Scans often have a dark rim.
+    inner = ink[FRAME:-FRAME, FRAME:-FRAME]
     drawing = inner[bounding_box(inner)] if inner.any() else ink
     return [_thinned(on_canvas(fit_inside(drawing, int(scale * size)), size)) for scale in SCALES]
 

@@ -22,6 +22,15 @@ def coloured(ink, pen, paper):
     return np.rint(paper + ink[..., None] / 255 * np.subtract(pen, paper)).astype(np.uint8)
 
 
+def filled(outline, fill, pen=(0, 0, 0), paper=(255, 255, 255), side=300):
+    page = cv2.fillPoly(np.full((side, side, 3), paper, np.uint8), [cv2.convexHull(np.int32(outline * side))], fill)
+    return coloured(strokes(side, 3, outline), pen, page)
+
+
+def cropped(ink):
+    return ink[np.ix_(ink.any(1), ink.any(0))]
+
+
 def ruled(side, squared=False, paper=(225, 215, 190)):
     page, width = np.full((side, side, 3), paper, float), side // 300
     for start in range(side // 40, side, side // 24):
@@ -56,6 +65,18 @@ def forms(outline=HOUSE):
         "faint pencil": coloured(drawn(), (205, 205, 205), (255, 255, 255)),
         "red pen": coloured(drawn(), (255, 0, 0), (255, 255, 255)),
         "yellow on blue": coloured(drawn(), (255, 255, 0), (20, 40, 160)),
+        "two pens": np.hstack(
+            [
+                coloured(half, pen, (255,) * 3)
+                for half, pen in zip(np.hsplit(drawn(), 2), ((0, 0, 0), (255, 190, 200)), strict=True)
+            ]
+        ),
+        "cropped to its strokes": ~cropped(drawn(width=4)),
+        "filled with yellow": filled(outline, (255, 200, 0)),
+        "filled with dark blue": filled(outline, (20, 40, 140)),
+        "filled with grey, on blue": filled(outline, (150, 150, 150), paper=(170, 210, 250)),
+        "filled and cropped": filled(outline, (250, 220, 200))[np.ix_(drawn(width=9).any(1), drawn(width=9).any(0))],
+        "filled, as a JPEG": encode(filled(outline, (220, 30, 30), side=700), ".jpg"),
         "black on transparent": transparent(drawn(), 0),
         "white on transparent": transparent(drawn(), 255),
         "photographed": photographed(drawn(1400, 5)),
