@@ -15,6 +15,7 @@ from jaxtyping import Float, UInt8
 from scipy import ndimage
 
 from cbnc_jax.coseg.rounded import rounded_parts
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.io.masks import Labels
 from cbnc_jax.io.pixels import Mask, Pixels, at_most, resize
 
@@ -73,7 +74,8 @@ def edges_of(pixels: Pixels) -> Mask:
 
 def pieces_of(mask: Mask) -> Labels:
     """Cut where the mask narrows."""
-    from skimage import morphology, segmentation
+    with LATE_IMPORT:
+        from skimage import morphology, segmentation
 
     if not mask.any():
         return mask.astype(np.int32)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from cbnc_jax.imports import LATE_IMPORT
+
 Gists = Float[np.ndarray, "n d"]  # See `Attention`.
 Kinds = Int[np.ndarray, "n"]  # From 1, and 0 for a photo that fits none.
 
@@ -53,8 +55,9 @@ def is_mixed(gists: Sequence[Float[np.ndarray, "d"]]) -> bool:
 
 def _centres(gists: Gists) -> Gists:
     """Photos that are close are linked first. Sets are then joined by their centres, which noise moves less."""
-    from scipy.cluster import hierarchy
-    from scipy.spatial import distance
+    with LATE_IMPORT:
+        from scipy.cluster import hierarchy
+        from scipy.spatial import distance
 
     distances = distance.squareform((1 - gists @ gists.T).clip(0), checks=False)
     sets = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - _CLOSE, "distance") - 1

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Int
 
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.io.masks import Labels
 from cbnc_jax.io.pixels import Mask, Pixels, resize
 
@@ -31,7 +32,8 @@ class Parts(NamedTuple):
 
 def rounded_parts(mask: Mask, pixels: Pixels) -> Parts:
     """They cover the mask, but for threads."""
-    from skimage import segmentation
+    with LATE_IMPORT:
+        from skimage import segmentation
 
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     window, scale = np.s_[top : top + height, left : left + width], min(1, _SIDE / np.sqrt(mask.sum()))

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Int
 
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.io.masks import Labels
 from cbnc_jax.io.pixels import Mask
 
@@ -26,7 +27,8 @@ class Instance(NamedTuple):
 
 
 def instances_of(labels: Labels) -> Iterator[Instance]:
-    from scipy import ndimage
+    with LATE_IMPORT:
+        from scipy import ndimage
 
     for number, window in enumerate(ndimage.find_objects(labels), 1):
         if window:
@@ -51,7 +53,8 @@ def bridged(rings: Sequence[Ring]) -> Ring:
     first, *others = rings
     if not others:
         return first
-    from scipy.spatial import KDTree
+    with LATE_IMPORT:
+        from scipy.spatial import KDTree
 
     tree, detours = KDTree(first), [[point[None]] for point in first]
     for ring in others:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.store.files import fingerprint
 
 TRAIN, VALIDATION = "train", "val"
@@ -44,7 +45,8 @@ def sides_of(images: Sequence[Placed]) -> list[str]:
 
 def _families(images: Sequence[Placed]) -> list[int]:
     """The same number for an image and its copies, resized, retouched or saved again."""
-    from scipy import sparse, spatial
+    with LATE_IMPORT:
+        from scipy import sparse, spatial
 
     if not images:
         return []

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from cbnc_jax.errors import ImageError
+from cbnc_jax.imports import LATE_IMPORT
 
 
 def from_array(array: np.ndarray) -> Image.Image:
@@ -36,7 +37,8 @@ def as_uint8(array: np.ndarray) -> np.ndarray:
 
 
 def deep_png(image: Image.Image, file: IO[bytes]) -> Image.Image:
-    import imagecodecs
+    with LATE_IMPORT:
+        import imagecodecs
 
     file.seek(0)
     deep = Image.fromarray(as_uint8(imagecodecs.png_decode(file.read())))
@@ -46,7 +48,8 @@ def deep_png(image: Image.Image, file: IO[bytes]) -> Image.Image:
 
 def unusual_tiff(file: IO[bytes], most_pixels: int) -> Image.Image | None:
     """`None` for a TIFF that Pillow reads as it should."""
-    import tifffile
+    with LATE_IMPORT:
+        import tifffile
 
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first

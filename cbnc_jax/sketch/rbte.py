@@ -22,6 +22,7 @@ _TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
 _THRESHOLD_NOISE, _SPREAD_NOISE = 10.0, 0.2
 
 _BINS = 256
+_OF_HISTOGRAM = {"otsu": filters.threshold_otsu, "yen": filters.threshold_yen, "isodata": filters.threshold_isodata}
 
 
 def random_rbte(
@@ -100,7 +101,7 @@ def threshold(values: Float[np.ndarray, "*shape"], method: Threshold) -> float:
         return _li(ordered)
     edges = np.linspace(ordered[0], ordered[-1], _BINS + 1, dtype=ordered.dtype)
     counts = np.diff(np.searchsorted(ordered, edges[:-1]), append=len(ordered))
-    return float(getattr(filters, f"threshold_{method}")(hist=(counts, (edges[:-1] + edges[1:]) / 2)))
+    return float(_OF_HISTOGRAM[method](hist=(counts, (edges[:-1] + edges[1:]) / 2)))
 
 
 def _li(ordered: Float[np.ndarray, " n"]) -> float:
