@@ -25,7 +25,7 @@ def lines(file: Path) -> list[Any]:
 
 
 def discovery(folder: Path, planted: list[Planted], options: Sequence[str]) -> str:
-    """A pair is found if any cluster holds both. A mask is scored where its cluster holds another copy of its object."""
+    """A pair is found if any cluster holds both. A mask is scored if its cluster holds another copy of its object."""
     command = "-m", "cbnc_jax", "discover", folder / "photos", "--out", folder / "out", *options
     cost, again = measure(*command), measure(*command)
     clusters = [

@@ -68,9 +68,10 @@ def test_a_small_copy_is_found_and_outlined_at_any_angle_size_and_tone(seed):
 
 def test_frames_fences_and_blank_images_are_no_copies():
     rows, columns = np.indices((SIDE, SIDE))
-    fence = (np.minimum(rows % 12, columns % 12) < 3)[..., None] & (np.hypot(rows - 160, columns - 160) < 40)[..., None]
+    wires = np.minimum(rows % 12, columns % 12) < 3
+    fences = wires & (np.hypot(rows - 160, columns - 160) < 40), wires & (rows < 70) & (columns > 200)
     pairs = [[framed(pixels, *frame) for pixels in GROUNDS[:2]] for frame in FRAMES]
-    pairs += [[np.where(fence, np.uint8(255), ground // 2) for ground in GROUNDS[2:4]]]
+    pairs += [[np.where(fence[..., None], np.uint8(255), GROUNDS[2 + n] // 2) for n, fence in enumerate(fences)]]
     pairs += [[np.full((*shape, 3), 9, np.uint8), other] for shape in ((1, 1), (50, 900)) for other in (CAT, CAT[:1])]
     for a, b in pairs:
         assert copies_between(texture_of(a), texture_of(b)) + copies_between(texture_of(b), texture_of(a)) == []

@@ -13,7 +13,7 @@ from cbnc_jax.segswap.copies.finding import Copy
 from cbnc_jax.segswap.fields import Flow, patch_centres
 
 _SAME_MOTION = 1.5  # Patches.
-_FAR_MORE = 1.5
+_MUCH = 0.1  # Of the image. For less, the copies' finer outline is the better.
 
 
 def graded(likeness: float, copied: float | None) -> float:
@@ -35,6 +35,6 @@ def merged(flow: Flow, copies: Sequence[Copy], outline: Mask) -> tuple[Flow, Flo
     beyond = np.isin(parts, parts[np.any(regions, 0)]) & (parts > 0) & (np.mean(gaps < _SAME_MOTION) > 0.5)
     field = np.select([each[..., None] for each in (*regions, beyond)], [*fields, flow.field], fields[0])
     mask = outline.astype(np.float32)
-    if beyond.mean() > _FAR_MORE * outline.mean():
+    if beyond.mean() - outline.mean() > min(outline.mean() / 2, _MUCH):
         mask = np.maximum(mask, cv2.resize(flow.mask * ndimage.binary_dilation(beyond), outline.shape[::-1]))
     return Flow(resize(mask, shape).clip(0, 1), field.astype(np.float32)), mask

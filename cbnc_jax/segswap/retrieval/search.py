@@ -15,7 +15,7 @@ from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import Pixels, box_of
 from cbnc_jax.runtime.runner import Job, on_host, run, stream
-from cbnc_jax.segswap.copies.finding import Copy, copies_in, share
+from cbnc_jax.segswap.copies.finding import Copy, copies_between, copies_in, share
 from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.outlines import outline
 from cbnc_jax.segswap.copies.texture import TextureCache, grey_of, read_for_texture, texture_of
@@ -134,9 +134,10 @@ class Search:
         texture = texture_of(wanted) if query.box else self.textures.texture(query.file)
         neighbours = int(np.clip(_MATCHES // (2 * len(texture.codes) + 1), *_NEIGHBOURS))
         found = copies_in(known.keypoints, texture, neighbours, _TRIES)
-        copies = {known.paths[number]: own for number, own in found.items()}
-        allowed = copies if self.shortlists is None else shortlist
-        return {path: own for path, own in copies.items() if path in allowed and self._is_other(path, query)}
+        allowed = (n for n in found if self.shortlists is None or known.paths[n] in shortlist)
+        others = (n for n in allowed if self._is_other(known.paths[n], query))
+        # Matched again as a pair, so that a score does not depend on what else the database holds.
+        return {known.paths[n]: copies_between(texture, known.keypoints.textures(n)) or found[n] for n in others}
 
     def _rank(self, sought: _Sought, paths: list[str], copied: dict[str, float]) -> tuple[list[Hit], list[Comparison]]:
         """All hits, best first, and the comparisons of the first few."""
