@@ -48,3 +48,11 @@ def read_at(image: np.ndarray, points: Float[np.ndarray, "h w 2"], border: int =
 def transported(here: Flow, there: Flow) -> Float[Array, "h w"]:
     """The other image's mask, as each patch of this one finds it."""
     return sample(jnp.asarray(there.mask), jnp.asarray(here.field))
+
+
+def zoom_of(flow: Flow) -> float:
+    """How many times larger or smaller the shared part is in the other image, by one affine map."""
+    points = np.dstack([patch_centres(*flow.mask.shape), np.ones(flow.mask.shape)]).reshape(-1, 3)
+    weighted = points.T * (np.ravel(flow.mask) + 1e-6)
+    areas = abs(np.linalg.det(np.linalg.solve(weighted @ points, weighted @ np.reshape(flow.field, (-1, 2)))[:2]))
+    return float(np.exp(abs(np.log(areas + 1e-6)) / 2))

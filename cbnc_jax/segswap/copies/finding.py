@@ -15,7 +15,7 @@ from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.texture import Texture
 
 GRID = 64
-ENOUGH = 60.0  # The best of 3,600 wrong guesses among unrelated photos had 44.
+ENOUGH = 80.0  # Wrong guesses reached 44 among unrelated photos, and 79 among the like buildings of one campus.
 
 _MARGIN = 20
 _MOST_COPIES = 3  # For each try that may fail.

@@ -43,7 +43,7 @@ def _follow(similarity: Cosines, nearest: Array, returning: Array, config: Geome
     there = nearest + 0.5
     round_trip = returning[nearest[..., 1], nearest[..., 0]] + 0.5 - here
     mutual = _closeness(round_trip, 1.0)
-    best, start = similarity.max((2, 3)), mutual * _neighbour_support(there, mutual) ** 2
+    best, start = similarity.max(3).max(2), mutual * _neighbour_support(there, mutual) ** 2
 
     def settle(reach: Array) -> tuple[Array, Array, Array]:
         def distrust(trust: Array, tolerance: Array) -> tuple[Array, Array]:
@@ -87,10 +87,9 @@ def _agreed(flow: Flow, reverse: Flow) -> Flow:
 
 def best_patch(similarity: Cosines) -> Array:
     """As (column, row)."""
-    flat = similarity.reshape(*similarity.shape[:2], -1)
     # XLA's argmax is not vectorised on a CPU, and its max is.
-    index = jnp.where(flat == flat.max(-1, keepdims=True), jnp.arange(flat.shape[-1], dtype=jnp.float32)[None, None], 0)
-    row, column = jnp.divmod(index.max(-1).astype(int), similarity.shape[3])
+    row = similarity.max(3).argmax(2)
+    column = jnp.take_along_axis(similarity, row[..., None, None], 2)[:, :, 0].argmax(2)
     return jnp.stack([column, row], -1)
 
 

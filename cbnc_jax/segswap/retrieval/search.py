@@ -19,6 +19,7 @@ from cbnc_jax.segswap.copies.finding import Copy, copies_between, copies_in, sha
 from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.outlines import outline
 from cbnc_jax.segswap.copies.texture import TextureCache, grey_of, read_for_texture, texture_of
+from cbnc_jax.segswap.fields import zoom_of
 from cbnc_jax.segswap.matching.matcher import Comparison, Matcher, Shown, Weight
 from cbnc_jax.segswap.matching.merging import graded
 from cbnc_jax.segswap.retrieval.boxes import TARGET_PIXELS, Template, detect, make_template
@@ -141,14 +142,17 @@ class Search:
 
     def _rank(self, sought: _Sought, paths: list[str], copied: dict[str, float]) -> tuple[list[Hit], list[Comparison]]:
         """All hits, best first, and the comparisons of the first few."""
-        _, patches, weight, shown, _ = sought
+        _, patches, weight, shown, template = sought
         pairs = ((patches, self.store.patches(self.database.root / path), weight * shown) for path in paths)
         hits: list[Hit] = []
         heap: list[tuple[float, int, Comparison]] = []  # So that a long shortlist keeps few fields.
         for path, result in zip(paths, self.matcher.compare(pairs), strict=True):
             # As a share of what the query could score, so that a small box scores like a large one.
             score = float(result.score) / max(float(weight.mean()), 1e-6)
-            hits.append(Hit(path, graded(score, copied.get(path)) if self.matcher.config.finds_copies else score))
+            if self.matcher.config.finds_copies:
+                # Of two views that show the same, the one at the query's scale was taken nearer to it.
+                score = graded(score if template else score / zoom_of(result.forth), copied.get(path))
+            hits.append(Hit(path, score))
             heapq.heappush(heap, (hits[-1].score, -len(hits), result))
             if len(heap) > max(self.detections, SHOWN):
                 heapq.heappop(heap)
