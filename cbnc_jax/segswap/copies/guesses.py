@@ -16,7 +16,7 @@ _REACH, _TURN = 64, 0.5  # Matches that support each other: pixels apart, and ra
 _MOST_ZOOM = 6
 _AFFINE_FROM, PROJECTIVE_FROM = 8, 24  # Matches.
 _PIECES = 6
-_LEAST_WEIGHT = 0.05
+_LEAST_WEIGHT, _CLEAR = 0.05, 0.2
 
 
 class Guess(NamedTuple):
@@ -30,6 +30,7 @@ class Guess(NamedTuple):
 def guesses(matches: Matches, count: int) -> Iterator[Guess]:
     """From the `count` heaviest bundles of matches that move together. One match can be enough."""
     matches = matches.only(np.abs(np.log(np.abs(matches.turn))) < np.log(_MOST_ZOOM))
+    yield from _of_whole_views(matches.only(matches.weight > _CLEAR))
     bundles = _bundles(matches)
     # A keypoint with two angles, or with two neighbours there, counts once.
     order = np.argsort(-matches.weight, kind="stable")
@@ -39,6 +40,16 @@ def guesses(matches: Matches, count: int) -> Iterator[Guess]:
     for bundle in np.argsort(-np.bincount(bundles, matches.weight + _LEAST_WEIGHT), kind="stable")[:count]:
         if (members := bundles == bundle).any():
             yield from _fitted(matches.only(members))
+
+
+def _of_whole_views(matches: Matches) -> Iterator[Guess]:
+    """One homography for many clear matches. Under a steep slant they turn too differently to form a bundle."""
+    views = 2 * matches.image + matches.is_mirrored
+    for view in np.flatnonzero(np.bincount(views) >= PROJECTIVE_FROM):
+        here, there = _xy(matches.here[views == view]), _xy(matches.there[views == view])
+        matrix, fits = cv2.findHomography(here, there, cv2.RANSAC, 3)
+        if matrix is not None and fits.sum() >= PROJECTIVE_FROM / 2:
+            yield Guess(int(view // 2), matrix, here[fits.ravel() > 0])
 
 
 def _bundles(matches: Matches) -> np.ndarray:

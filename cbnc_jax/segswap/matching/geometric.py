@@ -31,7 +31,8 @@ def cosines(a: Float[Array, "h w d"], b: Float[Array, "H W d"]) -> Cosines:
 
 
 def geometric_match(a: Float[Array, "h w d"], b: Float[Array, "H W d"], config: GeometricConfig) -> tuple[Flow, Flow]:
-    forth, back = cosines(a, b), cosines(b, a)
+    forth = cosines(a, b)
+    back = forth.reshape(a[..., 0].size, -1).T.reshape(*b.shape[:2], *a.shape[:2])
     nearest = best_patch(forth), best_patch(back)
     flows = _follow(forth, *nearest, config), _follow(back, *nearest[::-1], config)
     return _agreed(*flows), _agreed(*flows[::-1])

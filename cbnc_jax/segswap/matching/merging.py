@@ -32,9 +32,15 @@ def merged(flow: Flow, copies: Sequence[Copy], outline: Mask) -> tuple[Flow, Flo
     regions = [resize(copy.regions[0].astype(np.float32), shape) > 0.2 for copy in copies]
     gaps = np.linalg.norm(flow.field - fields[0], axis=-1)[regions[0]] * len(flow.mask)
     parts = ndimage.label(flow.mask > 0.5)[0]
-    beyond = np.isin(parts, parts[np.any(regions, 0)]) & (parts > 0) & (np.mean(gaps < _SAME_MOTION) > 0.5)
-    field = np.select([each[..., None] for each in (*regions, beyond)], [*fields, flow.field], fields[0])
-    mask = outline.astype(np.float32)
+    beyond = np.isin(parts, parts[np.any(regions, 0)]) & (parts > 0) & (2 * np.sum(gaps < _SAME_MOTION) > len(gaps))
+    distances = np.array(
+        [ndimage.distance_transform_edt(~region) if region.any() else region + np.inf for region in regions]
+    )
+    field, mask = (
+        np.take_along_axis(np.array(fields), distances.argmin(0)[None, ..., None], 0)[0],
+        outline.astype(np.float32),
+    )
     if beyond.mean() - outline.mean() > min(outline.mean() / 2, _MUCH):
+        field = np.where(distances.min(0)[..., None] > 0, flow.field, field)
         mask = np.maximum(mask, cv2.resize(flow.mask * ndimage.binary_dilation(beyond), outline.shape[::-1]))
     return Flow(resize(mask, shape).clip(0, 1), field.astype(np.float32)), mask
