@@ -17,7 +17,7 @@ from cbnc_jax.segswap.copies.texture import Texture
 GRID = 64
 ENOUGH = 80.0  # Wrong guesses reached 44 among unrelated photos, and 79 among the like buildings of one campus.
 
-_MARGIN = 20
+_MARGIN, _MUCH = 20, 0.15
 _MOST_COPIES = 3  # For each try that may fail.
 _PROMISING = (1, 5, 15)  # The evidence for which a region is grown once more.
 
@@ -83,15 +83,14 @@ def tested(a: np.ndarray, b: np.ndarray, guess: Guess) -> Copy | None:
         extent = corners(region, both.frames[0])
         if len(guess.places) < PROJECTIVE_FROM:
             matrix = nudged(both, region)
-    if best is None or most < ENOUGH:
+    if best is None or most < ENOUGH / 2:
         return None
     matrix, both, region = best
     regions = np.stack([on_grid(region, both, end, image.shape) for end, image in enumerate((a, b))])
-    return (
-        Copy(np.linalg.inv(to_pixels(b.shape)) @ matrix @ to_pixels(a.shape), regions, most)
-        if regions.any((1, 2)).all()
-        else None
-    )
+    # Chance has few ways to match much of an image, such as a cropped query, so half as much evidence will do.
+    if not regions.any((1, 2)).all() or (most < ENOUGH and regions[0].mean() < _MUCH):
+        return None
+    return Copy(np.linalg.inv(to_pixels(b.shape)) @ matrix @ to_pixels(a.shape), regions, most)
 
 
 def corners(region: Region, frame: Matrix) -> Points:
