@@ -43,7 +43,7 @@ def old_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     settings = manifest | manifest.get("settings", {})
     if manifest["kind"] in (Kind.MATCH, Kind.SEARCH, Kind.DISCOVERY):
         settings |= {"copies": False, "score": settings.get("score", {}) | {"blanks": True}}
-    return settings
+    return settings | ({"held_out": 0} if manifest["kind"] == Kind.SKETCH_RUN else {})
 
 
 def is_old_search(results: Path, companion: Path) -> bool:

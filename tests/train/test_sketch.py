@@ -82,6 +82,18 @@ def test_a_frozen_vit_from_list_files_ready_made_edges_and_masks_of_another_tool
     assert scores(tmp_path / "run")["validation"]["top1"] >= 75
 
 
+def test_three_plain_class_folders_train_in_one_try(demo_run, tmp_path):
+    for name in ("disc", "square", "triangle"):
+        for number in range(6):
+            save(tmp_path / f"data/{name}/{number}.png", load(demo_run / f"demo/photo/{name}/{number}.png"))
+    options = ["--config", "sketchy_cpu", "--data", tmp_path / "data", "--out", run := tmp_path / "run"]
+    output = finish(start(*TRAIN["sketch"], *options, "--masks", "none", "--network.size", 112, "--edges.size", 192))[0]
+    assert "edges of held-out photos" in output
+    assert (scores(run)["photos"]["used"], scores(run).keys()) == (15, {"photos", "seed", "held_out_edges"})
+    (seen,) = SketchClassifier(run)([~drawings.strokes(outline=TRIANGLE)])
+    assert (seen.labels[0], seen.probabilities[0] > 0.7) == ("triangle", True)
+
+
 def test_every_form_of_a_sketch_is_classified_alike(classifier):
     forms = drawings.forms(TRIANGLE)
     predictions = classifier(forms.values())

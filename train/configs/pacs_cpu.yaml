@@ -5,4 +5,5 @@ sample:
   crop_to_object: true
 network: {size: 128}
 epochs: 12
+least_steps: 200
 loop: {batch_size: 32, learning_rate: 3.0e-4, schedule: cosine, warm_up: 10}

@@ -11,4 +11,5 @@ network:
   style: ink
 frozen_views: 6
 epochs: 12
+least_steps: 500
 loop: {batch_size: 128, learning_rate: 5.0e-4, schedule: cosine, save_every: 1000}

@@ -3,4 +3,5 @@
 # Its scores on 2,547 Sketchy photos stand in docs/benchmarks.md.
 network: {size: 128}
 epochs: 7
+least_steps: 200
 loop: {batch_size: 32, learning_rate: 3.0e-4, schedule: cosine, warm_up: 10}

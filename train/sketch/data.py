@@ -1,5 +1,6 @@
 """From labelled photos to training examples: masks, edge maps, and a picture of both."""
 
+import collections
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,6 +42,7 @@ class Prepared(NamedTuple):
     """`key` changes whenever an example does."""
 
     examples: list[Example]
+    held_out: list[Example]
     counts: dict[str, int]
     key: str
 
@@ -53,10 +55,11 @@ class Preparation:
         sources = (*config.photos, *config.sketches, *config.validation)
         if not (config.data or config.demo or all(tfds.is_dataset(name) or Path(name).exists() for name in sources)):
             raise UsageError(f"--data is missing; give the folder that holds {' and '.join(sources)}")
-        self.photos = collect_labelled(config.photos, base, self._root / "datasets")
+        photos, sketches = _sources(config, base)
+        self.photos = collect_labelled(photos, base, self._root / "datasets")
         self.sketches, self.validation = (
             collect_labelled(names, base, self._root / "datasets") if names else None
-            for names in (config.sketches, config.validation)
+            for names in (sketches, config.validation)
         )
         if len(self.photos.groups) < 2:
             raise UsageError(f"{self.photos.root}: holds one class; a classifier needs two or more")
@@ -95,15 +98,22 @@ class Preparation:
             rows = self._with_photos(rows)
         labels = {path: label for label, paths in enumerate(photos.groups.values()) for path in paths}
         used, absent = ([row for row in rows if row["status"] == status] for status in ("ok", "absent"))
-        paths = [row["path"] for row in used]
-        examples = [Example(photos.root / p, masks[p] if masks else None, maps[p], labels[p]) for p in paths]
-        counts = {"used": len(used), "absent": len(absent), "failed": len(photos) - len(used) - len(absent)}
+        share = 0 if self.sketches or self.validation else config.held_out
+        used, aside = _split(used, labels, share)
+        examples, held_out = (
+            [
+                Example(photos.root / p, masks[p] if masks else None, maps[p], labels[p])
+                for p in (r["path"] for r in part)
+            ]
+            for part in (used, aside)
+        )
+        counts = {"used": len(used), "absent": len(absent), "failed": len(photos) - len(used + aside + absent)}
         log.info("Training on %d photos; left out %d whose object is absent, and %d that failed.", *counts.values())
         if not examples:
             raise CbncError(f"no photo is left to train on; {self._root / 'edges' / RESULTS} says why")
         if empty := sorted(set(range(len(photos.groups))) - {example.label for example in examples}):
             log.warning("No photo is left of %s.", ", ".join(list(photos.groups)[label] for label in empty))
-        return Prepared(examples, counts, fingerprint([(row["key"], labels[row["path"]]) for row in used]))
+        return Prepared(examples, held_out, counts, fingerprint([(row["key"], labels[row["path"]]) for row in used]))
 
     def validation_maps(self) -> dict[str, Path]:
         """Unmasked, for the photos that have one."""
@@ -154,6 +164,27 @@ class Preparation:
         """As it was typed, or else inside the data folder."""
         path = Path(name).expanduser()
         return self._base / path if not path.exists() and (self._base / path).exists() else path
+
+
+def _sources(config: SketchTraining, base: Path) -> tuple[Sequence[str], Sequence[str]]:
+    """Of photos and sketches. A data folder need not have the two that are looked for by default."""
+    usual = SketchTraining()
+    has_photos, has_sketches = ((base / name).exists() for (name,) in (usual.photos, usual.sketches))
+    is_bare = config.photos == usual.photos and not (has_photos or has_sketches)
+    return [
+        "."
+    ] if is_bare else config.photos, () if config.sketches == usual.sketches and not has_sketches else config.sketches
+
+
+def _split(rows: list[Row], labels: Mapping[str, int], share: float) -> tuple[list[Row], list[Row]]:
+    """Those to train on, and that share of each class, rounded, to test on."""
+    by_class = collections.defaultdict(list)
+    for path in sorted((row["path"] for row in rows), key=fingerprint):
+        by_class[labels[path]].append(path)
+    aside = {
+        path for paths in by_class.values() for path in paths[: min(int(share * len(paths) + 0.5), len(paths) - 1)]
+    }
+    return [row for row in rows if row["path"] not in aside], [row for row in rows if row["path"] in aside]
 
 
 def preview(config: SketchTraining, examples: Sequence[Example]) -> Pixels:

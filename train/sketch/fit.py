@@ -37,7 +37,7 @@ def fine_tune(
     network: SketchNetwork, examples: Sequence[Example], config: SketchTraining, run: Path, inputs: Any
 ) -> SketchNetwork:
     network.train()
-    steps = math.ceil(config.epochs * len(examples) / config.loop.batch_size)
+    steps = config.steps(len(examples))
     trainer = Trainer(network, class_loss, config.loop, steps, run, inputs)
     with contextlib.closing(tf_batches(training_batches(examples, config), range(trainer.step, steps))) as batches:
         trainer.run(batches)
@@ -60,7 +60,7 @@ def fit_head(
         return (views[view][photo] - mean) / spread, np.int32(examples[photo].label)
 
     count = len(views) * len(examples)
-    steps = math.ceil(config.epochs * count / config.loop.batch_size)
+    steps = config.steps(count)
     network.head.kernel[...] *= 0  # No gradient would ever undo a random start in directions that photos lack.
     trainer = Trainer(network.head, class_loss, config.loop, steps, run, [inputs, len(views)])
     trainer.run(threaded_batches(row, count, config.loop, range(trainer.step, steps)))

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from flax import nnx
 
 from cbnc_jax.errors import UsageError, log
@@ -67,6 +68,9 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
             if preparation.validation:
                 maps = preparation.validation_maps()
                 found["validation"] = scores.score_photos(classifier, preparation.validation, maps, config)
+            if aside := data.held_out:
+                edges, labels = [each.edges for each in aside], np.array([each.label for each in aside])
+                found["held_out_edges"] = scores.score_edges(classifier, edges, labels, config)
             if preparation.sketches:
                 found["sketches"] = scores.score_sketches(classifier, preparation.sketches)
             return found

@@ -1,7 +1,7 @@
 """Tests a trained classifier on sketches, and on the edges of validation photos."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +46,28 @@ def score_sketches(classifier: SketchClassifier, sketches: Collection) -> dict[s
 def score_photos(
     classifier: SketchClassifier, photos: Collection, maps: Mapping[str, Path], config: SketchTraining
 ) -> dict[str, float]:
+    return score_edges(classifier, [*map(maps.get, photos.paths)], _labels(classifier, photos), config)
+
+
+def score_edges(
+    classifier: SketchClassifier, maps: Sequence[Path | None], labels: np.ndarray, config: SketchTraining
+) -> dict[str, float]:
+    """A photo that has no map counts as wrong."""
+
     def view(file: Path) -> np.ndarray:
         return render(fixed_rbte(read_small(file, 2048), config.network.size, config.sample.rbte), config.network)
 
-    logits = np.full((len(photos), len(classifier.classes)), np.nan, np.float32)
-    usable = {row: maps[path] for row, path in enumerate(photos.paths) if path in maps}
+    logits = np.full((len(maps), len(classifier.classes)), np.nan, np.float32)
+    usable = {row: file for row, file in enumerate(maps) if file}
     for row, found in zip(usable, stream(usable.values(), on_host(view), classifier.program.stage), strict=True):
         logits[row] = found
-    return accuracy(logits, _labels(classifier, photos))._asdict()
+    return accuracy(logits, labels)._asdict()
 
 
 def summary(scores: Mapping[str, Any]) -> str:
     sketches = scores.get("sketches")
-    results = {"validation photos": scores["validation"]} if "validation" in scores else {}
+    names = {"validation": "validation photos", "held_out_edges": "edges of held-out photos, not sketches"}
+    results = {name: scores[key] for key, name in names.items() if key in scores}
     if sketches:
         results |= {f"sketches, {a}-scale, {b} softmax": sketches[a][b] for a in _SCALES for b in _SOFTMAXES}
     rows = [[name, *(f"{value:.1f}" for value in result.values())] for name, result in results.items()]

@@ -1,5 +1,7 @@
 """The settings of `python -m train.sketch`. Imports no JAX."""
 
+import math
+
 from cbnc_jax.coseg.settings import CutMethod, Preset
 from cbnc_jax.errors import UsageError
 from cbnc_jax.settings import Settings, within
@@ -25,14 +27,16 @@ class SketchTraining(Settings):
     """A sketch classifier's training.
 
     Args:
-        data: The folder that `photos`, `sketches` and `validation` are relative to.
+        data: The folder that `photos`, `sketches` and `validation` are relative to; or the class folders themselves.
         demo: With no `data`, make some up.
         photos: To train on. Each is a folder of class folders, a list file, or tfds:NAME[@SPLIT].
         sketches: To test on, of the same kinds. They play no part in training.
         validation: Photos to test on, by their unmasked edges. They select nothing.
         masks: `cbnc`, `none`, or a folder of masks from any tool, laid out as the photos are.
         edge_maps: `detect`; `listed`, if the photos are edge maps already; or a folder of maps, laid out alike.
+        held_out: With nothing else to test on, test on the edges of this share of each class's photos.
         epochs: Passes over the photos.
+        least_steps: Go on beyond those passes until this many steps are done, as a few photos need.
         frozen_views: Leave the backbone as it is, and train the head on this many views of each photo.
         start_from: A finished run whose backbone replaces the pretrained one.
         preview_only: Stop after writing preview.png.
@@ -49,11 +53,16 @@ class SketchTraining(Settings):
     edges: EdgeConfig = EdgeConfig()
     sample: SampleConfig = SampleConfig()
     network: ClassifierConfig = ClassifierConfig()
+    held_out: float = within(0.1, 0, 0.5)
     epochs: float = within(30, 1e-6, 1e6)
+    least_steps: int = within(0, 0)
     frozen_views: int | None = within(None, 1)
     start_from: str | None = None
     loop: LoopConfig = LoopConfig()
     preview_only: bool = False
+
+    def steps(self, samples: int) -> int:
+        return max(self.least_steps, math.ceil(self.epochs * samples / self.loop.batch_size))
 
     def __post_init__(self) -> None:
         super().__post_init__()
