@@ -8,6 +8,7 @@ from skimage import data
 from cbnc_jax.evaluation.metrics import box_iou
 from cbnc_jax.io.pixels import box_of, resize
 from cbnc_jax.segswap.copies.alignment import carried
+from cbnc_jax.segswap.copies.expansion import expanded
 from cbnc_jax.segswap.copies.finding import copies_between, copies_in
 from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.outlines import outline
@@ -93,6 +94,16 @@ def test_the_compressed_index_finds_what_the_exact_one_does():
     textures = [*map(texture_of, images)]
     exact = [number for number, texture in enumerate(textures) if copies_between(texture_of(CAT), texture)]
     assert [*copies_in(Index(textures.__getitem__, len(textures)), texture_of(CAT), 8, 8)] == exact == [10]
+
+
+def test_a_copy_that_the_query_missed_is_reached_through_another():
+    plans = (130, 30, (150, 150)), (70, 250, (200, 120))
+    images, masks, tops = zip(*(pasted(GROUNDS[n], CAT, *plan) for n, plan in enumerate(plans)), strict=True)
+    textures = [*map(texture_of, (*images, GROUNDS[2]))]
+    found = expanded(Index(textures.__getitem__, 3), {0: copies_between(texture_of(CAT), textures[0])})
+    assert found.keys() == {0, 1}
+    np.testing.assert_allclose(carried(np.array([(0.5, 0.25)]), found[1][0].matrix)[0], tops[1], atol=3 / SIDE)
+    assert iou(outline(images[1], CAT, [found[1][0].reversed]), masks[1]) > 0.7
 
 
 @pytest.mark.parametrize("frame", FRAMES)

@@ -17,7 +17,8 @@ from cbnc_jax.segswap.copies.texture import Texture
 GRID = 64
 ENOUGH = 80.0  # Wrong guesses reached 44 among unrelated photos, and 79 among the like buildings of one campus.
 
-_MARGIN, _MUCH = 20, 0.15
+MUCH = 0.15  # Of an image.
+_MARGIN = 20
 _MOST_COPIES = 3  # For each try that may fail.
 _PROMISING = (1, 5, 15)  # The evidence for which a region is grown once more.
 
@@ -88,7 +89,7 @@ def tested(a: np.ndarray, b: np.ndarray, guess: Guess) -> Copy | None:
     matrix, both, region = best
     regions = np.stack([on_grid(region, both, end, image.shape) for end, image in enumerate((a, b))])
     # Chance has few ways to match much of an image, such as a cropped query, so half as much evidence will do.
-    if not regions.any((1, 2)).all() or (most < ENOUGH and regions[0].mean() < _MUCH):
+    if not regions.any((1, 2)).all() or (most < ENOUGH and regions[0].mean() < MUCH):
         return None
     return Copy(np.linalg.inv(to_pixels(b.shape)) @ matrix @ to_pixels(a.shape), regions, most)
 

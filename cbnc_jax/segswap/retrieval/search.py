@@ -15,6 +15,7 @@ from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.io.pixels import Pixels, box_of
 from cbnc_jax.runtime.runner import Job, on_host, run, stream
+from cbnc_jax.segswap.copies.expansion import expanded
 from cbnc_jax.segswap.copies.finding import Copy, copies_between, copies_in, share
 from cbnc_jax.segswap.copies.index import Index
 from cbnc_jax.segswap.copies.outlines import outline
@@ -134,7 +135,7 @@ class Search:
         """Anywhere in the database, unless the user gave the shortlist."""
         texture = texture_of(wanted) if query.box else self.textures.texture(query.file)
         neighbours = int(np.clip(_MATCHES // (2 * len(texture.codes) + 1), *_NEIGHBOURS))
-        found = copies_in(known.keypoints, texture, neighbours, _TRIES)
+        found = expanded(known.keypoints, copies_in(known.keypoints, texture, neighbours, _TRIES))
         allowed = (n for n in found if self.shortlists is None or known.paths[n] in shortlist)
         others = (n for n in allowed if self._is_other(known.paths[n], query))
         # Matched again as a pair, so that a score does not depend on what else the database holds.
