@@ -8,7 +8,7 @@ from benchmarks.limits import resnet_18, vit_small
 
 Calls = dict[str, list[object]]
 
-_SAM = 50e9  # About the products of its image encoder at 512 px.
+_SAM = 200e9  # Roughly the products of its image encoder at 1,024 px.
 _PREAMBLE = """
 import pathlib, sys, cbnc_jax
 root, classifier = pathlib.Path(sys.argv[1]), sys.argv[2]
@@ -64,7 +64,7 @@ def features(root: Path, out: Path, classifier: Path, baseline: Path, bsds: Path
         "lost": Feature(cbnc("lost", folder, "--out", out), photos, n * vit_small(384, 16, blocks=11)),
         "classify": Feature(classify, sketches, 3 * n * vit_small(224)),
         "retrieve": Feature(cbnc("retrieve", *search), photos, n * vit_small(448)),
-        "discover": Feature(cbnc("discover", folder, "--out", out), photos, 2 * n * vit_small(448)),
+        "discover": Feature(cbnc("discover", folder, "--out", out), photos, 0),
     }
     if n < 200:
         match = cbnc("match", *photos[:2], "--out", out) | python("Matcher")

@@ -25,7 +25,10 @@ def main(queries: str, database: str, *options: str) -> None:
         command = ["-m", "cbnc_jax", "retrieve", queries, database, "--out", str(out), *options]
         rows = []
         # One candidate is the global descriptor's answer. That run also fills the cache.
-        for name, extra in (("global descriptor", ["--candidates", "1"]), ("re-ranked", [])):
+        for name, extra in (
+            ("global descriptor", ["--candidates=1", "--copies=false"]),
+            ("re-ranked", ["--copies=true"]),
+        ):
             seconds = measure(*command, *extra).seconds
             answers = [json.loads(line) for line in out.read_text().splitlines()]
             hits = [
