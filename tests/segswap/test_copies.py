@@ -96,6 +96,11 @@ def test_the_compressed_index_finds_what_the_exact_one_does():
     assert [*copies_in(Index(textures.__getitem__, len(textures)), texture_of(CAT), 8, 8)] == exact == [10]
 
 
+def test_a_crowd_of_identical_images_does_not_hide_itself():
+    texture = texture_of(resize(CAT, (100, 100)))
+    assert len(copies_in(Index(lambda _: texture, 8), texture, neighbours=4, tries=4, but=0)) >= 4
+
+
 def test_a_copy_that_the_query_missed_is_reached_through_another():
     plans = (130, 30, (150, 150)), (70, 250, (200, 120))
     images, masks, tops = zip(*(pasted(GROUNDS[n], CAT, *plan) for n, plan in enumerate(plans)), strict=True)

@@ -55,7 +55,8 @@ class Index:
         distances, found = self._codes.search(codes, neighbours + 1)
         last = distances.max(1, keepdims=True, initial=1, where=found >= 0)
         images = np.searchsorted(self._starts, found, "right") - 1
-        row, column = np.nonzero((found >= 0) & (images != but) & (distances < last))
+        is_crowd = distances[:, :1] == distances[:, -1:]  # Of identical images, none of which is nearer than the last.
+        row, column = np.nonzero((found >= 0) & (images != but) & ((distances < last) | is_crowd))
         (is_mirrored, own), other = np.divmod(row, max(1, len(texture.codes))), found[row, column]
         turn = self._axes[other] / np.where(is_mirrored, texture.axes[own].conj(), texture.axes[own])
         weight = 1 - np.sqrt(distances[row, column].clip(0) / last[row, 0])
