@@ -17,9 +17,15 @@ def classify_folder(sketches: Collection, classifier: SketchClassifier, top: int
             failed += 1
             log.warning("%s: %s", path, seen.error)
         if as_json:
-            row = {"path": path, "labels": labels, "probabilities": probabilities, "status": seen.status}
+            row = {
+                "path": path,
+                "labels": labels,
+                "probabilities": probabilities,
+                "status": seen.status,
+                "unknown": seen.unknown,
+            }
             print(json.dumps(row | ({"error": seen.error} if seen.error else {})))
         else:
             ranking = ", ".join(f"{label} {share:.0%}" for label, share in zip(labels, probabilities, strict=True))
-            print(printable(f"{path}: {ranking or seen.status}"))
+            print(printable(f"{path}: {'unknown; nearest are ' * seen.unknown}{ranking or seen.status}"))
     return failed

@@ -36,10 +36,12 @@ def edges(arguments: list[str]) -> int:
 
 
 def classify(arguments: list[str]) -> int:
-    """Names what each sketch shows, with a classifier from `python -m train.sketch`."""
-    parser = Parser("cbnc classify", classify.__doc__, "drawing.png --checkpoint runs/demo")
+    """Names what each sketch shows, among 125 classes or those of your own `python -m train.sketch`."""
+    parser = Parser("cbnc classify", classify.__doc__, "drawing.png")
     parser.add_argument("sketches", metavar="SKETCHES", help="A sketch, or a folder of sketches or of such folders.")
-    parser.add_argument("--checkpoint", required=True, metavar="RUN", help="A training run, or its classifier file.")
+    parser.add_argument(
+        "--checkpoint", metavar="RUN", help="A training run or its model file; by default, the shipped one."
+    )
     parser.add_argument("--json", action="store_true", help="Print a line of JSON for each sketch.")
     parser.add_argument("--top", type=int, default=5, metavar="N", help="How many classes to print.")
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="Rank only these classes.")

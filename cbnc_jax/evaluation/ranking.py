@@ -32,6 +32,14 @@ def accuracy(logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n
     return Accuracy(*(float(h.mean()) for h in hits), *(float(np.mean(np.bincount(groups, h) / sizes)) for h in hits))
 
 
+def calibration_error(logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"], bins: int = 15) -> float:
+    """The mean gap between the best class's probability and how often it is right, in even bins. NaN is left out."""
+    read = ~np.isnan(logits[:, 0])
+    confidence = 1 / np.exp(logits[read] - logits[read].max(1, keepdims=True)).sum(1)
+    gaps = np.bincount(np.ceil(bins * confidence).astype(int), confidence - (logits[read].argmax(1) == labels[read]))
+    return float(np.abs(gaps).sum() / max(read.sum(), 1))
+
+
 def most_confused(
     logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"], classes: Sequence[str], count: int = 10
 ) -> list[Confusion]:

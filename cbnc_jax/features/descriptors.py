@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
@@ -75,10 +74,8 @@ class Describer:
     @functools.cached_property
     def digest(self) -> str:
         """Changes if the descriptors would."""
-        weights, precision = self._backbone, self.config.precision
-        if precision == "auto":  # Rounded alike on all machines.
-            weights = jax.tree.map(lambda leaf: np.asarray(leaf).astype(jnp.bfloat16), weights)
-        return fingerprint([REVISION, self.config.size, precision, weights_digest(weights)])
+        precision = self.config.precision
+        return fingerprint([REVISION, self.config.size, precision, weights_digest(self._backbone, precision)])
 
     @functools.cached_property
     def _positional(self) -> Float[np.ndarray, "k d"]:

@@ -26,6 +26,10 @@ PINNED = {
         "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
         "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
     ),
+    "facebook/dinov2-with-registers-base": (
+        "a1d738ccfa7ae170945f210395d99dde8adb1805",
+        "7a6f7b3b9fa4b8732e707476a03cd6cdce210048582f21aafb7991c17d98e362",
+    ),
     "facebook/sam2.1-hiera-tiny": (
         "de431c4043854a71d8101e17995dfe596bf101a5",
         "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",

@@ -31,6 +31,9 @@ def read_ink(source: ImageSource) -> Ink | None:
 
 
 def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
+    if max(pixels.shape[:2]) < _TINY:  # No photo of a page, and its strokes run together where a fill would be.
+        ink = strongest(cv2.absdiff(pixels, (*_paper(pixels), 0)))
+        return _at_full_contrast(fit_inside(ink, _ENLARGED)) if ink.max() >= FAINTEST else None
     marks = _digital_marks(pixels)
     ink = _photographed_ink(pixels) if marks is None else strongest(marks)
     if ink.max() < FAINTEST:
@@ -38,19 +41,24 @@ def find_ink(pixels: UInt8[np.ndarray, "H W 3"]) -> Ink | None:
     kept = without_ruling(ink)
     if marks is None:
         return cv2.convertScaleAbs(kept, alpha=255 / ink.max())
-    ink = line_drawing(marks if kept is ink else marks * (kept > 0)[..., None])
+    return _at_full_contrast(line_drawing(marks if kept is ink else marks * (kept > 0)[..., None]))
+
+
+def _at_full_contrast(ink: Ink) -> Ink:
     is_cropped = all(side.any() for side in (ink[:FRAME], ink[-FRAME:], ink[:, :FRAME], ink[:, -FRAME:]))
     return cv2.convertScaleAbs(np.pad(ink, FRAME * is_cropped), alpha=255 / max(1, ink.max()))
 
 
+def _paper(pixels: UInt8[np.ndarray, "H W 3"]) -> list[int]:
+    """White if the rim is, however much is coloured in."""
+    is_on_white = np.mean(_rim(pixels).min(1) >= 253) >= 0.5
+    return [255] * 3 if is_on_white else np.median(pixels[::3, ::3], axis=(0, 1)).astype(np.uint8).tolist()
+
+
 def _digital_marks(pixels: UInt8[np.ndarray, "H W 3"]) -> UInt8[np.ndarray, "H W 3"] | None:
     """Each channel's distance from the paper, if a few flat colours cover half of it and no table lies round that."""
-    few = pixels[:: 1 + len(pixels) // _SMALL, :: 1 + pixels.shape[1] // _SMALL]
-    is_on_white = np.mean(_rim(few).min(1) >= 253) >= 0.5
-    paper = (255,) * 3 if is_on_white else np.median(pixels[::3, ::3], axis=(0, 1)).astype(np.uint8).tolist()
+    few, paper = pixels[:: 1 + len(pixels) // _SMALL, :: 1 + pixels.shape[1] // _SMALL], _paper(pixels)
     marks, ink = cv2.absdiff(pixels, (*paper, 0)), strongest(cv2.absdiff(few, (*paper, 0)))
-    if max(pixels.shape[:2]) < _TINY:  # No photo of a page, and mostly the soft edges of its strokes.
-        return fit_inside(marks, _ENLARGED)
     counts = np.unique(few[ink > 2] @ [1, 1 << 8, 1 << 16], return_counts=True)[1]
     is_flat = np.count_nonzero(ink <= 2) + np.sort(counts)[-_COLOURS:].sum() >= ink.size / 2
     # A stroke may run along the rim of a drawing that was cropped, and a table is wider.

@@ -3,13 +3,13 @@
 from typing import Literal, get_args
 
 from cbnc_jax.errors import UsageError
-from cbnc_jax.features.settings import RESNET_18, AnyPrecision, Precision
+from cbnc_jax.features.settings import RESNET_18, AnyPrecision
 from cbnc_jax.settings import Settings, require_choice, within
 
 Detector = Literal["learned", "gradient", "regions", "lines", "hed", "bdcn", "forests"]
 Threshold = Literal["otsu", "yen", "li", "isodata", "mean"]
 Input = Literal["rbte", "cutout", "photo"]
-Style = Literal["thin", "ink"]
+Style = Literal["thin", "ink", "pen"]
 
 
 class EdgeConfig(Settings):
@@ -104,11 +104,12 @@ class ClassifierConfig(Settings):
     Args:
         backbone: A ResNet, a timm ViT or a DINOv2 model: its name on huggingface.co, its folder, or a ResNet's file.
         size: The side of the network's input; for a ViT, a multiple of its patch.
-        style: How strokes are shown: `thin`, white on black, as in the paper; or `ink`, a dark pen on white.
-        precision: What matrix products read.
+        style: How strokes are shown: `thin`, white on black, as in the paper; `ink`, thinned and dark on white; or `pen`,
+            like that but with a sketch's strokes as they were drawn, and with a ViT's blank patches left out.
+        precision: What matrix products read; auto is the faster on this machine.
     """
 
     backbone: str = RESNET_18
     size: int = within(224, 32, 1024)
     style: Style = "thin"
-    precision: Precision = "bfloat16"
+    precision: AnyPrecision = "bfloat16"

@@ -16,9 +16,19 @@ from cbnc_jax.sketch.ink import FRAME, Ink
 from cbnc_jax.sketch.rbte import Strokes, hysteresis, random_rbte, remove_specks, threshold
 from cbnc_jax.sketch.settings import ClassifierConfig, Input, SampleConfig
 
-SCALES = (0.9, 0.65, 0.45)
+SCALES, _PEN_SCALE = (0.9, 0.65, 0.45), 0.85
 
 _OBJECT_SHARES = (0.6, 0.9)  # Of the side, for an object cropped as a sketch is.
+
+
+def sketch_views(ink: Ink, config: ClassifierConfig, multi_scale: bool) -> list[UInt8[np.ndarray, "size size 3"]]:
+    """The network's inputs. With `pen` there is only one."""
+    if config.style != "pen":
+        views = scaled_views(ink, config.size) if multi_scale else [single_view(ink, config.size)]
+        return [render(strokes, config) for strokes in views]
+    drawing = fit_inside(ink[bounding_box(ink > ink.max() // 10)], int(_PEN_SCALE * config.size))
+    drawing = cv2.convertScaleAbs(drawing, alpha=255 / max(1, drawing.max()))  # Shrinking fades a fine line.
+    return [cv2.cvtColor(~on_canvas(drawing, config.size), cv2.COLOR_GRAY2RGB)]
 
 
 def single_view(ink: Ink, size: int) -> Strokes:
@@ -37,7 +47,7 @@ def scaled_views(ink: Ink, size: int) -> list[Strokes]:
 def render(strokes: Shaped[np.ndarray, "H W"], config: ClassifierConfig) -> UInt8[np.ndarray, "size size 3"]:
     """Strokes from 0 to 1, of a sketch or of an rBTE, as the network's input."""
     grey = cv2.convertScaleAbs(strokes.astype(np.float32), alpha=255)
-    if config.style == "ink":
+    if config.style != "thin":
         grey = ~cv2.convertScaleAbs(cv2.GaussianBlur(grey, (0, 0), 0.7), alpha=1.8)
     return cv2.cvtColor(resize(grey, (config.size, config.size)), cv2.COLOR_GRAY2RGB)
 

@@ -1,4 +1,4 @@
-# The best recipe for a CPU: a linear head on frozen DINOv2 features of masked rBTEs, cut-outs and photos.
+# A linear head that is trained on frozen DINOv2 features of masked rBTEs, cut-outs and photos.
 # python -m train.sketch --config sketchy_cpu --data DIR, where DIR holds photo/<class>/ and sketch/<class>/
 # It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
 edges:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from cbnc_jax.runtime.programs import Program, local_devices
+from cbnc_jax.runtime.programs import Devices, Program, local_devices
 from cbnc_jax.runtime.runner import stream
 from cbnc_jax.sketch.classifier import SketchNetwork
 from cbnc_jax.sketch.views import Example
@@ -23,6 +24,7 @@ from cbnc_jax.store.files import fingerprint
 from train.batches import tf_batches, threaded_batches
 from train.loop import Scalars, Trainer
 from train.sketch.batches import CHUNK, training_batches, view_chunk
+from train.sketch.discriminant import discriminant
 from train.sketch.settings import SketchTraining
 
 
@@ -49,9 +51,18 @@ def fit_head(
 ) -> SketchNetwork:
     """Each view passes through the backbone once, and is kept on disk, however many epochs follow."""
     assert config.frozen_views is not None
-    program = Program(SketchNetwork.features, network, local_devices())
+    program = Program(SketchNetwork.features, network, _devices(config))
     cache = Cache(run / "features" / fingerprint([inputs, config.loop.seed])[:12])
     views = [_view_features(program, examples, config, view, cache) for view in range(config.frozen_views)]
+    if config.head == "discriminant":
+        kinds = zip(views, itertools.cycle(config.sample.inputs))
+        like_sketches = [view for view, kind in kinds if kind == "rbte"] or views
+        centre = np.mean([view.mean(0, np.float64) for view in like_sketches], 0)
+        labels = np.array([example.label for example in examples])
+        network.head.kernel, network.head.bias = map(
+            nnx.Param, discriminant(views, labels, network.head.out_features, centre)
+        )
+        return network
     mean = np.mean([view.mean(0, np.float32) for view in views], 0)
     spread = np.mean([np.std(view - mean) for view in views], dtype=np.float32)
 
@@ -69,6 +80,12 @@ def fit_head(
     head.kernel = nnx.Param(head.kernel[...] / spread)
     head.bias = nnx.Param(np.asarray(head.bias) - mean @ np.asarray(head.kernel))
     return network
+
+
+def _devices(config: SketchTraining) -> Devices:
+    """A small image has too few patches to keep a CPU's products busy."""
+    usual = local_devices()
+    return Devices(usual.all, max(usual.batch_size // len(usual.all), 4 if config.network.size < 224 else 1))
 
 
 def _view_features(

@@ -15,8 +15,10 @@ from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.sketch.classifier import (
     FILE,
+    HEAD,
     SketchClassifier,
     SketchNetwork,
+    Trained,
     encode_classifier,
     load_classifier,
     pretrained_backbone,
@@ -60,7 +62,7 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
 
         network = SketchNetwork(config.network, backbone, len(classes), rngs=nnx.Rngs(config.loop.seed))
         settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network)]
-        inputs = [data.key, classes, settings, weights_digest(backbone)]
+        inputs = [data.key, classes, settings, weights_digest(backbone, config.network.precision)]
         network = (fit.fit_head if config.frozen_views else fit.fine_tune)(network, data.examples, config, root, inputs)
 
         def score(file: Path) -> dict[str, Any]:
@@ -77,7 +79,10 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
 
         if not run.processes.leads:
             return data.counts["failed"]
-        found = run.write_model(FILE, encode_classifier(network, classes), score)
+        trained = Trained(network, classes, knows_unknown=config.head == "discriminant")
+        found = run.write_model(FILE, encode_classifier(trained), score)
+        is_head_enough = config.frozen_views and not config.start_from
+        run.folder.write("head", {}, {HEAD: encode_classifier(trained, with_backbone=False)} if is_head_enough else {})
     print(scores.summary(found))
     log.info("Use it with: cbnc classify SKETCHES --checkpoint %s", root)
     return data.counts["failed"] + found.get("sketches", {}).get("failed", 0)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from cbnc_jax.errors import log
-from cbnc_jax.evaluation.ranking import Accuracy, accuracy, most_confused
+from cbnc_jax.evaluation.ranking import Accuracy, accuracy, calibration_error, most_confused
 from cbnc_jax.io.collection import Collection
 from cbnc_jax.io.images import read_small
 from cbnc_jax.report.tables import printable, text_table
 from cbnc_jax.runtime.runner import on_host, stream
 from cbnc_jax.sketch.classifier import SketchClassifier
 from cbnc_jax.sketch.rbte import fixed_rbte
-from cbnc_jax.sketch.views import render, scaled_views, single_view
+from cbnc_jax.sketch.views import SCALES, render
 from train.sketch.settings import SketchTraining
 
 _SCALES, _SOFTMAXES = ("single", "multi"), ("full", "subset")
@@ -27,18 +27,20 @@ def score_sketches(classifier: SketchClassifier, sketches: Collection) -> dict[s
     logits = {scale: np.full((len(labels), len(classifier.classes)), np.nan, np.float32) for scale in _SCALES}
     statuses: collections.Counter[str] = collections.Counter()
     paths = [sketches.root / path for path in sketches.paths]
-    jobs = classifier.read(paths, lambda *page: [single_view(*page), *scaled_views(*page)], label="Testing")
+    has_one_view = classifier.network.config.style == "pen"
+    jobs = classifier.read(paths, [False] if has_one_view else [False, True], label="Testing")
     for row, job in enumerate(jobs):
         if job.error or job.value is None:
             statuses["failed" if job.error else "blank"] += 1
             log.warning("%s: %s", paths[row], job.error or "blank")
         else:
-            logits["single"][row], logits["multi"][row] = job.value[0], job.value[1:].mean(0)
+            logits["single"][row], logits["multi"][row] = job.value[0], job.value[-len(SCALES) :].mean(0)
     scores: dict[str, Any] = {"count": len(labels), "blank": statuses["blank"], "failed": statuses["failed"]}
     for scale in _SCALES:
         scores[scale] = {name: accuracy(logits[scale], labels, name == "subset")._asdict() for name in _SOFTMAXES}
     of_class = {classifier.classes[label]: labels == label for label in np.unique(labels)}
     scores["top1_by_class"] = {name: accuracy(logits["multi"][own], labels[own]).top1 for name, own in of_class.items()}
+    scores["calibration_error"] = calibration_error(logits["multi"], labels)
     confused = most_confused(logits["multi"], labels, classifier.classes)
     return scores | {"confused": [pair._asdict() for pair in confused]}
 

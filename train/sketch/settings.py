@@ -1,6 +1,7 @@
 """The settings of `python -m train.sketch`. Imports no JAX."""
 
 import math
+from typing import Literal
 
 from cbnc_jax.coseg.settings import CutMethod, Preset
 from cbnc_jax.errors import UsageError
@@ -38,6 +39,7 @@ class SketchTraining(Settings):
         epochs: Passes over the photos.
         least_steps: Go on beyond those passes until this many steps are done, as a few photos need.
         frozen_views: Leave the backbone as it is, and train the head on this many views of each photo.
+        head: With `frozen_views`: train it by `gradient`, or solve for the `discriminant`, which needs no epochs.
         start_from: A finished run whose backbone replaces the pretrained one.
         preview_only: Stop after writing preview.png.
     """
@@ -57,6 +59,7 @@ class SketchTraining(Settings):
     epochs: float = within(30, 1e-6, 1e6)
     least_steps: int = within(0, 0)
     frozen_views: int | None = within(None, 1)
+    head: Literal["gradient", "discriminant"] = "gradient"
     start_from: str | None = None
     loop: LoopConfig = LoopConfig()
     preview_only: bool = False
@@ -68,6 +71,8 @@ class SketchTraining(Settings):
         super().__post_init__()
         if self.masks.lower() in ("none", "cbnc") and not self.masks.islower():
             raise UsageError(f"masks is {self.masks}; write it as {self.masks.lower()}, or ./{self.masks} for a folder")
+        if self.head == "discriminant" and not self.frozen_views:
+            raise UsageError("head is discriminant, which needs a frozen backbone; set frozen_views")
         if not self.photos:
             raise UsageError("photos is empty; list a folder of class folders, a list file, or tfds:NAME")
         if self.edge_maps == "listed" and (self.masks == "cbnc" or set(self.sample.inputs) != {"rbte"}):

@@ -1,0 +1,17 @@
+# The one to start from: `sketchy_base` on DINOv2-small, which takes a quarter of the arithmetic.
+# python -m train.sketch --config sketchy_quick --data DIR, where DIR holds class folders of photos, or photo/ and sketch/
+# It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
+segment: {preset: fast}
+edges:
+  detectors: [learned, learned, learned]
+  size: 256
+sample:
+  inputs: [rbte, cutout, photo]
+  crop_to_object: true
+network:
+  backbone: facebook/dinov2-with-registers-small
+  size: 168
+  style: pen
+  precision: auto
+frozen_views: 3
+head: discriminant
