@@ -127,10 +127,10 @@ class SketchClassifier:
     """Names what sketches show. Sketches are paths, PIL images or arrays, of any sizes.
 
     Args:
-        checkpoint: A folder from `python -m train.sketch`, or a model file in it. By default, the shipped one.
+        checkpoint: A folder from `python -m train.sketch`, or a model file in it; by default, the shipped one.
         classes: Rank only these.
-        multi_scale: Average three views of the drawing alone; otherwise look once at the whole page. A classifier
-            of the `pen` style, as the shipped one is, always looks once at the drawing.
+        multi_scale: Average three views of the drawing alone; otherwise look once at the whole page.
+            A classifier of the `pen` style, as the shipped one is, always looks once at the drawing.
         device: `cpu`, `gpu` or `tpu`. By default, the best there is.
     """
 

@@ -104,8 +104,8 @@ class ClassifierConfig(Settings):
     Args:
         backbone: A ResNet, a timm ViT or a DINOv2 model: its name on huggingface.co, its folder, or a ResNet's file.
         size: The side of the network's input; for a ViT, a multiple of its patch.
-        style: How strokes are shown: `thin`, white on black, as in the paper; `ink`, thinned and dark on white; or `pen`,
-            like that but with a sketch's strokes as they were drawn, and with a ViT's blank patches left out.
+        style: How strokes are shown: `thin`, white on black, as in the paper; `ink`, thinned and dark on white;
+            or `pen`, like that but with a sketch's strokes as drawn, and with a ViT's blank patches left out.
         precision: What matrix products read; auto is the faster on this machine.
     """
 

@@ -1,5 +1,6 @@
 """HED, BDCN and AdaIN, from random files in the published layouts, against PyTorch."""
 
+import cv2
 import jax
 import numpy as np
 import pytest
@@ -19,14 +20,21 @@ from cbnc_jax.segswap.synthesis.restyle import adain_restyle
 from cbnc_jax.sketch.detectors import detector_stages
 from cbnc_jax.sketch.settings import EdgeConfig
 from tests.helpers import assert_close
-from tests.models.oracles import channels_first, channels_last, conv, random_conv
+from tests.models.oracles import channels_first, channels_last, conv
+from tests.models.published import (
+    BDCN_ENLARGERS,
+    HED_LAYERS,
+    STAGES,
+    random_bdcn,
+    random_hed,
+    write_adain,
+    write_forest,
+)
 
 pytestmark = pytest.mark.slow
 
 PIXELS = resize(data.astronaut(), (48, 48))
 IMAGES = resize(data.astronaut(), (50, 67))[None] / np.float32(255)
-STAGES = [(3, 64, 2), (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)]
-HED_LAYERS = {"One": (0, 2), "Two": (1, 3), "Thr": (1, 3, 5), "Fou": (1, 3, 5), "Fiv": (1, 3, 5)}
 run = jax.jit(lambda model, *inputs: model(*inputs))
 
 
@@ -45,12 +53,7 @@ def hed(weights, images):
 
 
 def test_hed(tmp_path):
-    torch.manual_seed(0)
-    weights = random_conv("moduleCombine.0", 5, 1, 1, gain=0.01)
-    for (name, layers), (inputs, width, _) in zip(HED_LAYERS.items(), STAGES, strict=True):
-        weights |= random_conv(f"moduleScore{name}", width, 1, 1)
-        for layer in layers:
-            weights |= random_conv(f"moduleVgg{name}.{layer}", inputs if layer < 2 else width, width, 3)
+    weights = random_hed()
     torch.save(weights, file := tmp_path / "network-bsds500.pytorch")
     assert_close(run(load_hed(file), IMAGES), hed(weights, IMAGES))
 
@@ -62,29 +65,23 @@ def test_hed(tmp_path):
 
 
 def test_bdcn(tmp_path):
-    torch.manual_seed(0)
-    weights = random_conv("fuse", 10, 1, 1)
-    enlargers = [None, ("2", 2, 1), ("4", 4, 2), ("8", 8, 4), ("8_5", 8, 0)]
+    weights = random_bdcn()
     x, rising, falling = caffe(IMAGES), [], []
-    for s, (inputs, width, depth) in enumerate(STAGES, 1):
+    for s, (*_, depth) in enumerate(STAGES, 1):
         x = x if s == 1 else functional.max_pool2d(x, 2, 1 if s == 5 else 2, ceil_mode=True)
         summed, dilation = 0, 2 if s == 5 else 1
         for i in range(1, depth + 1):
             trunk, block, down = f"features.conv{s}_{i}", f"msblock{s}_{i}.conv", f"conv{s}_{i}_down"
-            weights |= random_conv(trunk, inputs if i == 1 else width, width, 3)
-            weights |= random_conv(block, width, 32, 3) | random_conv(down, 32, 21, 1)
             x = conv(weights, trunk, x, padding=dilation, dilation=dilation).relu()
             total = narrow = conv(weights, block, x, padding=1).relu()
             for n in (1, 2, 3):
-                weights |= random_conv(f"{block}{n}", 32, 32, 3)
                 total = total + conv(weights, f"{block}{n}", narrow, padding=4 * n, dilation=4 * n).relu()
             summed = summed + conv(weights, down, total)
         for name, maps in ((f"score_dsn{s}", rising), (f"score_dsn{s}_1", falling)):
-            weights |= random_conv(name, 21, 1, 1)
             score = conv(weights, name, summed)
             if s > 1:
-                suffix, stride, offset = enlargers[s - 1]
-                kernel = weights.setdefault(f"upsample_{suffix}.weight", torch.randn(1, 1, 2 * stride, 2 * stride))
+                suffix, stride, offset = BDCN_ENLARGERS[s]
+                kernel = weights[f"upsample_{suffix}.weight"]
                 score = functional.conv_transpose2d(score, kernel, stride=stride)[..., offset:, offset:]
             maps.append(score[..., :50, :67])
     cascades = [sum(rising[: s + 1]) for s in range(5)] + [sum(falling[s:]) for s in range(5)]
@@ -94,22 +91,7 @@ def test_bdcn(tmp_path):
 
 @torch.no_grad()
 def test_adain(tmp_path):
-    def stack(inputs, *steps):
-        layers = []
-        for step in steps:
-            if isinstance(step, int):
-                layers += [nn.ReflectionPad2d(1), nn.Conv2d(inputs, inputs := step, 3), nn.ReLU()]
-                nn.init.kaiming_normal_(layers[-2].weight)
-            else:
-                layers.append(step)
-        return layers
-
-    torch.manual_seed(0)
-    down, up = nn.MaxPool2d(2, ceil_mode=True), nn.Upsample(scale_factor=2)
-    vgg = stack(3, nn.Conv2d(3, 3, 1), 64, 64, down, 128, 128, down, *[256] * 4, down, 512, 512, 512)
-    decoder = nn.Sequential(*stack(512, 256, up, 256, 256, 256, 128, up, 128, 64, up, 64, 3)[:-1])
-    torch.save(nn.Sequential(*vgg).state_dict(), tmp_path / "vgg_normalised.pth")
-    torch.save(decoder.state_dict(), tmp_path / "decoder.pth")
+    vgg, decoder = write_adain(tmp_path)
     images = PIXELS[None] / np.float32(255), IMAGES
     content, style = (nn.Sequential(*vgg[:31])(channels_first(x)) for x in images)
     (variance, mean), (new_variance, new_mean) = (torch.var_mean(x, (2, 3), keepdim=True) for x in (content, style))
@@ -119,3 +101,11 @@ def test_adain(tmp_path):
     assert_close(run(load_adain(tmp_path), *images, np.float32(0.7)), channels_last(theirs), 1e-3)
     restyled = adain_restyle(tmp_path)(PIXELS, data.coffee(), np.random.default_rng(0))
     assert (restyled.shape, restyled.dtype) == (PIXELS.shape, np.uint8)
+
+
+@pytest.mark.skipif(not hasattr(cv2, "ximgproc"), reason="needs OpenCV's contrib build")
+def test_structured_forests_read_their_file_and_see_only_change(tmp_path):
+    config = EdgeConfig(("gradient", "lines", "forests"), 96, forests=str(write_forest(tmp_path / "model.yml.gz")))
+    photos = [Photo(pixels, pixels.shape[:2]) for pixels in (PIXELS, np.full_like(PIXELS, 90))]
+    (_, edges), (_, flat) = stream(photos, *detector_stages(config, local_devices()))
+    assert (edges[..., 2].max() > 20, flat[..., 2].max()) == (True, 0)

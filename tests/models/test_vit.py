@@ -17,6 +17,7 @@ from cbnc_jax.io.pixels import resize
 from cbnc_jax.models import hub
 from cbnc_jax.models.vit_weights import load_vit
 from tests.helpers import assert_close
+from tests.models.published import write_dino_s8
 
 pytestmark = pytest.mark.slow
 
@@ -96,14 +97,7 @@ def test_bfloat16_stays_near_float32():
 
 @pytest.fixture
 def patch8(tmp_path):
-    """A local model in the layout of DINO's ViT-S/8, with a random embedding."""
-    files = hub.locate(DINO_S16)
-    weights, random = safetensors.torch.load_file(files.weights), torch.Generator().manual_seed(0)
-    weights["patch_embed.proj.weight"] = torch.randn(384, 3, 8, 8, generator=random) / 50
-    weights["pos_embed"] = torch.randn(1, 785, 384, generator=random) / 50
-    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
-    (tmp_path / "config.json").write_text(files.config.read_text().replace("patch16", "patch8"))
-    return tmp_path
+    return write_dino_s8(tmp_path)
 
 
 def test_the_layout_of_the_papers_dino_loads_from_a_folder(patch8):

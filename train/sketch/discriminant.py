@@ -19,7 +19,7 @@ def discriminant(
 ) -> tuple[Float[np.ndarray, "d classes"], Float[np.ndarray, " classes"]]:
     """Fisher's, as a kernel and a bias. A sketch whose every logit is below zero is of none of the classes.
 
-    Each view is centred on its own mean, so that its style is no class's mark. Sketches are taken to lie round `centre`.
+    Each view is centred on its own mean, so that its style counts for nothing. Sketches lie round `centre`.
     """
     counts, sums, scatter = np.bincount(labels, minlength=classes) * len(views), np.zeros((classes, len(centre))), 0
     for view in views:

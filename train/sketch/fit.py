@@ -59,9 +59,8 @@ def fit_head(
         like_sketches = [view for view, kind in kinds if kind == "rbte"] or views
         centre = np.mean([view.mean(0, np.float64) for view in like_sketches], 0)
         labels = np.array([example.label for example in examples])
-        network.head.kernel, network.head.bias = map(
-            nnx.Param, discriminant(views, labels, network.head.out_features, centre)
-        )
+        kernel, bias = discriminant(views, labels, network.head.out_features, centre)
+        network.head.kernel, network.head.bias = nnx.Param(jnp.asarray(kernel)), nnx.Param(jnp.asarray(bias))
         return network
     mean = np.mean([view.mean(0, np.float32) for view in views], 0)
     spread = np.mean([np.std(view - mean) for view in views], dtype=np.float32)
