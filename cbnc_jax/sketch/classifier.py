@@ -114,7 +114,7 @@ def load_classifier(path: Path, devices: Devices | None = None) -> Trained:
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """Every class, best first. Both lists are empty unless the status is `ok`. `unknown` says that none of them fits."""
+    """Every class, best first. Both lists are empty unless the status is `ok`. With `unknown`, none fits."""
 
     labels: list[str]
     probabilities: list[float]
