@@ -1,6 +1,7 @@
 """The sketch classifier: its network, its file, and its use from Python."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -64,12 +65,22 @@ class SketchNetwork(nnx.Module):
         return self.backbone(pixels if self.config.style == "thin" else standardised(pixels))[-1].mean((1, 2))
 
 
-class Trained(NamedTuple):
-    """With `knows_unknown`, a sketch whose every logit is below zero is of none of the classes."""
+class Calibration(NamedTuple):
+    """For a head whose outputs are standard deviations. Beyond the `knee`, each further one says less."""
 
+    sharpness: float
+    knee: float
+    unknown_below: float
+
+    def logits(self, outputs: Float[np.ndarray, "*n classes"]) -> Float[np.ndarray, "*n classes"]:
+        """A sketch whose every logit is below zero is of none of the classes."""
+        return self.sharpness * (np.arcsinh(outputs / self.knee) - math.asinh(self.unknown_below / self.knee))
+
+
+class Trained(NamedTuple):
     network: SketchNetwork
     classes: list[str]
-    knows_unknown: bool = False
+    calibration: Calibration | None = None
 
 
 def pretrained_backbone(config: ClassifierConfig, devices: Devices | None = None) -> ResNet | ViT:
@@ -88,7 +99,7 @@ def encode_classifier(trained: Trained, with_backbone: bool = True) -> bytes:
             "family": type(network.backbone).__name__,
             "architecture": dataclasses.asdict(network.backbone.config),
         }
-    facts |= {"knows_unknown": True} if trained.knows_unknown else {}
+    facts |= {"calibration": trained.calibration._asdict()} if trained.calibration else {}
     return encode_weights(network if with_backbone else network.head, KIND, facts)
 
 
@@ -109,7 +120,7 @@ def load_classifier(path: Path, devices: Devices | None = None) -> Trained:
     else:
         network = SketchNetwork(config, pretrained_backbone(config, devices), len(classes), rngs=nnx.Rngs(0))
         network.head = weights.fill(lambda: nnx.clone(network.head))
-    return Trained(network, classes, facts.get("knows_unknown", False))
+    return Trained(network, classes, Calibration(**facts["calibration"]) if "calibration" in facts else None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +155,7 @@ class SketchClassifier:
     ) -> None:
         devices, checkpoint = local_devices(device), shipped(SHIPPED) if checkpoint is None else checkpoint
         with devices.default():
-            self.network, known, self._knows_unknown = load_classifier(Path(checkpoint).expanduser(), devices)
+            self.network, known, self._calibration = load_classifier(Path(checkpoint).expanduser(), devices)
             for_inference(self.network)
         self.classes = known if classes is None else list(dict.fromkeys(classes))
         if not self.classes or (unknown := set(self.classes) - set(known)):
@@ -174,7 +185,8 @@ class SketchClassifier:
         def classify(batch: list[list[np.ndarray]]) -> list[np.ndarray]:
             rows = [view for images in batch for view in images]
             logits = [row for start in range(0, len(rows), size) for row in self.program(rows[start : start + size])]
-            return np.split(np.stack(logits)[:, self._columns], len(batch))
+            chosen = np.stack(logits)[:, self._columns]
+            return np.split(self._calibration.logits(chosen) if self._calibration else chosen, len(batch))
 
         jobs = [*map(Job, sketches)] if label else map(Job, sketches)  # A bar needs the count.
         return run(jobs, on_host(prepare), self.program.devices.stage(classify), label=label)
@@ -184,5 +196,5 @@ class SketchClassifier:
             return Prediction([], [], "failed", str(job.error)) if job.error else Prediction([], [], "blank")
         probabilities = scipy.special.softmax(logits := job.value.mean(0))
         order = np.argsort(-probabilities, kind="stable")
-        unknown = self._knows_unknown and bool(logits.max() < 0)
+        unknown = bool(self._calibration and logits.max() < 0)
         return Prediction([self.classes[index] for index in order], probabilities[order].tolist(), unknown=unknown)

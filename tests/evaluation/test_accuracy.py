@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cbnc_jax.evaluation.ranking import accuracy, most_confused
+from cbnc_jax.evaluation.ranking import accuracy, calibration_error, most_confused
 
 
 @given(st.integers(0, 999), st.booleans())
@@ -22,3 +22,9 @@ def test_unread_sketches_and_ties_are_wrong_and_confusions_are_counted():
     labels = np.array([0, 0, 0, 0, 1])
     assert accuracy(logits, labels) == (20, 80, 50, 87.5)
     assert most_confused(logits, labels, ["cat", "dog"]) == [("cat", "dog", 2)]
+
+
+def test_calibration_error_is_the_gap_between_confidence_and_hits():
+    logits = np.log([[0.9, 0.1]] * 10 + [[0.4, 0.6]] * 5 + [[np.nan, np.nan]])
+    labels = np.array([0] * 7 + [1] * 3 + [1] * 4 + [0] * 2)
+    assert calibration_error(logits, labels) == pytest.approx((10 * 0.2 + 5 * 0.2) / 15)

@@ -86,12 +86,13 @@ def test_three_plain_class_folders_train_in_one_try(demo_run, tmp_path):
     for name in ("disc", "square", "triangle"):
         for number in range(6):
             save(tmp_path / f"data/{name}/{number}.png", load(demo_run / f"demo/photo/{name}/{number}.png"))
-    options = ["--config", "sketchy_cpu", "--data", tmp_path / "data", "--out", run := tmp_path / "run"]
+    options = ["--config", "sketchy_quick", "--data", tmp_path / "data", "--out", run := tmp_path / "run"]
     output = finish(start(*TRAIN["sketch"], *options, "--masks", "none", "--network.size", 112, "--edges.size", 192))[0]
     assert "edges of held-out photos" in output
     assert (scores(run)["photos"]["used"], scores(run).keys()) == (15, {"photos", "seed", "held_out_edges"})
     (seen,) = SketchClassifier(run)([~drawings.strokes(outline=TRIANGLE)])
     assert (seen.labels[0], seen.probabilities[0] > 0.7) == ("triangle", True)
+    assert SketchClassifier(run / "head.safetensors")([~drawings.strokes(outline=TRIANGLE)]) == [seen]
 
 
 def test_every_form_of_a_sketch_is_classified_alike(classifier):

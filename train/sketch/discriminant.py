@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from cbnc_jax.sketch.classifier import Calibration
+
 # Chosen on the sketches of Sketchy's first 25 classes.
-_SHRINKAGE = 2.0
-_SHARPNESS = 1.0  # Logits for each standard deviation within a class, so that probabilities are calibrated.
-_UNKNOWN_BELOW = 1.0  # In those deviations.
+_SHRINKAGE = 1.0
+CALIBRATION = Calibration(sharpness=5.1, knee=3.0, unknown_below=3.0)
 
 
 def discriminant(
@@ -17,7 +18,7 @@ def discriminant(
     classes: int,
     centre: Float[np.ndarray, " d"],
 ) -> tuple[Float[np.ndarray, "d classes"], Float[np.ndarray, " classes"]]:
-    """Fisher's, as a kernel and a bias. A sketch whose every logit is below zero is of none of the classes.
+    """Fisher's, as a kernel and a bias. Its outputs are in standard deviations within a class.
 
     Each view is centred on its own mean, so that its style counts for nothing. Sketches lie round `centre`.
     """
@@ -30,5 +31,5 @@ def discriminant(
     within = (scatter - sums.T @ means) / counts.sum()
     within += (_SHRINKAGE * within.diagonal().mean() + 1e-12) * np.eye(len(centre))
     kernel = np.linalg.solve(within, means.T)
-    kernel *= _SHARPNESS / np.sqrt(np.sum(kernel * means.T, 0) + 1e-12)
-    return kernel.astype(np.float32), (-centre @ kernel - _SHARPNESS * _UNKNOWN_BELOW).astype(np.float32)
+    kernel /= np.sqrt(np.sum(kernel * means.T, 0) + 1e-12)
+    return kernel.astype(np.float32), (-centre @ kernel).astype(np.float32)

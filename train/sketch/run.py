@@ -28,6 +28,7 @@ from train.command import TrainingRun
 from train.sketch import fit, scores
 from train.sketch.data import Preparation, preview
 from train.sketch.demo_data import demo_files
+from train.sketch.discriminant import CALIBRATION
 from train.sketch.settings import SketchTraining
 
 
@@ -79,7 +80,7 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
 
         if not run.processes.leads:
             return data.counts["failed"]
-        trained = Trained(network, classes, knows_unknown=config.head == "discriminant")
+        trained = Trained(network, classes, CALIBRATION if config.head == "discriminant" else None)
         found = run.write_model(FILE, encode_classifier(trained), score)
         is_head_enough = config.frozen_views and not config.start_from
         run.folder.write("head", {}, {HEAD: encode_classifier(trained, with_backbone=False)} if is_head_enough else {})
