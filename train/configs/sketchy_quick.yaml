@@ -1,4 +1,4 @@
-# The one to start from: `sketchy_base` on DINOv2-small, which takes a quarter of the arithmetic.
+# The one to start from: `sketchy_base` at a smaller size and without plain photos, for a third of the arithmetic.
 # python -m train.sketch --config sketchy_quick --data DIR, where DIR holds class folders of photos, or photo/ and sketch/
 # It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
 segment: {preset: fast}
@@ -6,12 +6,12 @@ edges:
   detectors: [learned, learned, learned]
   size: 256
 sample:
-  inputs: [rbte, cutout, photo]
+  inputs: [rbte, cutout]
   crop_to_object: true
 network:
-  backbone: facebook/dinov2-with-registers-small
-  size: 168
+  backbone: facebook/dinov2-with-registers-base
+  size: 112
   style: pen
   precision: auto
-frozen_views: 3
+frozen_views: 2
 head: discriminant
