@@ -118,8 +118,10 @@ def load_classifier(path: Path, devices: Devices | None = None) -> Trained:
     if "family" in facts:
         network = weights.fill(build)
     else:
-        network = SketchNetwork(config, pretrained_backbone(config, devices), len(classes), rngs=nnx.Rngs(0))
-        network.head = weights.fill(lambda: nnx.clone(network.head))
+        backbone = pretrained_backbone(config, devices)
+        network = nnx.eval_shape(lambda own: SketchNetwork(config, own, len(classes), rngs=nnx.Rngs(0)), backbone)
+        network.head = weights.fill(lambda: SketchNetwork(config, backbone, len(classes), rngs=nnx.Rngs(0)).head)
+        network.backbone = backbone
     return Trained(network, classes, Calibration(**facts["calibration"]) if "calibration" in facts else None)
 
 

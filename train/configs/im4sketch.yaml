@@ -1,6 +1,6 @@
 # CBNC on Im4Sketch. The paper reports 13.3 top-1 with the full softmax, and 17.6 with the subset.
 # python -m train.sketch --config im4sketch --data IM4SKETCH
-# It has not been run. docs/sketches.md says which data and weights it needs.
+# It has run for a few steps only, on random weights. docs/sketches.md says which data and weights it needs.
 photos:
   - ImageNet/im4sketch_classes_train.csv
   - DomainNet/im4sketch_classes_real_train.csv

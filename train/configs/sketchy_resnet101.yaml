@@ -1,6 +1,6 @@
 # CBNC on Sketchy with ResNet-101. The paper reports 56.6 top-1 and 80.6 top-5; with --masks none, 49.7 and 74.1.
 # python -m train.sketch --config sketchy_resnet101 --data IM4SKETCH
-# It has not been run. docs/sketches.md says which data and weights it needs.
+# It has run for a few steps only, on random weights. docs/sketches.md says which data and weights it needs.
 photos: [Sketchy/original_classes_real_train_train.csv]
 validation: [Sketchy/original_classes_real_train_val.csv]
 sketches: [Sketchy/original_classes_sketches_test.csv]

@@ -1,6 +1,6 @@
 # Table 6 of the CBNC paper, no segmentation: it reports 40.9 top-1 and 67.4 top-5.
 # python -m train.sketch --config table6_none --data IM4SKETCH
-# It has not been run. docs/sketches.md says which data and weights it needs.
+# It has run for a few steps only, on random weights. docs/sketches.md says which data and weights it needs.
 photos: [Sketchy/original_classes_real_train_train.csv]
 validation: [Sketchy/original_classes_real_train_val.csv]
 sketches: [Sketchy/original_classes_sketches_test.csv]

@@ -1,6 +1,6 @@
 # Table 6 of the CBNC paper, class relevance alone: it reports 43.7 top-1 and 70.7 top-5.
 # python -m train.sketch --config table6_relevance --data IM4SKETCH
-# It has not been run. docs/sketches.md says which data and weights it needs.
+# It has run for a few steps only, on random weights. docs/sketches.md says which data and weights it needs.
 photos: [Sketchy/original_classes_real_train_train.csv]
 validation: [Sketchy/original_classes_real_train_val.csv]
 sketches: [Sketchy/original_classes_sketches_test.csv]
