@@ -1,5 +1,5 @@
-# The shipped classifier, and the most accurate: a discriminant on frozen DINOv2-base features of rBTEs, cut-outs and photos.
-# python -m train.sketch --config sketchy_base --data DIR, where DIR holds class folders of photos, or photo/ and sketch/
+# The shipped classifier: a discriminant on frozen DINOv2-base features of rBTEs, cut-outs and photos.
+# python -m train.sketch --config sketchy_base --data DIR, where DIR holds class folders, or photo/ and sketch/
 # It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
 segment: {preset: fast}
 edges:

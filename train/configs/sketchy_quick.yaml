@@ -1,5 +1,5 @@
 # The one to start from: `sketchy_base` at a smaller size and without plain photos, for a third of the arithmetic.
-# python -m train.sketch --config sketchy_quick --data DIR, where DIR holds class folders of photos, or photo/ and sketch/
+# python -m train.sketch --config sketchy_quick --data DIR, where DIR holds class folders, or photo/ and sketch/
 # It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
 segment: {preset: fast}
 edges:
