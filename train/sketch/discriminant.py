@@ -1,4 +1,4 @@
-"""A linear head in closed form. With a few photos a class, it carries over to sketches better than a trained one."""
+"""A linear head in closed form, which needs no learning rate or epochs however few the photos are."""
 
 from collections.abc import Sequence
 
