@@ -2,6 +2,7 @@
 
 XLA's CPU convolution has no use for bfloat16 instructions, and its kernel gradient is slow. Its matrix product has
 neither fault, so on a CPU those cases are matrix products of shifted copies, a cache-sized chunk at a time.
+In float32, the larger 3 x 3 ones are Winograd's.
 """
 
 import functools
@@ -15,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cbnc_jax.linalg import mixed_matmul, precision_for
+from cbnc_jax.models import winograd
 from cbnc_jax.models.layers import rounded
 
 Padding = tuple[int, int]
@@ -110,6 +112,8 @@ def _fold(x: Float[Array, "n H W c"], block: int) -> Float[Array, "n h w folded"
 def _correlate(
     x: Float[Array, "n h w c"], kernel: Float[Array, "k k c o"], padding: Padding, dtype: DTypeLike
 ) -> Float[Array, "n h w o"]:
+    if _suits_winograd(x, kernel, padding, dtype):
+        return winograd.correlate(_chunks(x), kernel).reshape(*x.shape[:3], -1)
     if len(kernel) > 1 and (dtype == jnp.float32 or kernel.shape[-1] <= _NARROW):
         x, kernel = (rounded(array, dtype).astype(jnp.float32) for array in (x, kernel))
         return lax.conv_general_dilated(x, kernel, (1, 1), [padding] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -128,6 +132,9 @@ def _correlate_forward(x: Array, kernel: Array, padding: Padding, dtype: DTypeLi
 
 def _correlate_backward(padding: Padding, dtype: DTypeLike, saved: tuple, slope: Array) -> tuple[Array, Array]:
     x, kernel = saved
+    by_input = _correlate(slope, kernel[::-1, ::-1].swapaxes(2, 3), padding[::-1], dtype)
+    if _suits_winograd(x, kernel, padding, dtype):
+        return by_input, winograd.kernel_gradient(_chunks(x), _chunks(slope))
     size, _, inputs, outputs = kernel.shape
 
     def add_chunk(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
@@ -138,11 +145,16 @@ def _correlate_backward(padding: Padding, dtype: DTypeLike, saved: tuple, slope:
         return total + mixed_matmul(left, right), None
 
     total, _ = lax.scan(add_chunk, jnp.zeros((size * inputs, size * outputs)), (_chunks(x), _chunks(slope)))
-    by_kernel = total.reshape(size, inputs, size, outputs).swapaxes(1, 2)[:, ::-1]
-    return _correlate(slope, kernel[::-1, ::-1].swapaxes(2, 3), padding[::-1], dtype), by_kernel
+    return by_input, total.reshape(size, inputs, size, outputs).swapaxes(1, 2)[:, ::-1]
 
 
 _correlate.defvjp(_correlate_forward, _correlate_backward)
+
+
+def _suits_winograd(x: Array, kernel: Array, padding: Padding, dtype: DTypeLike) -> bool:
+    """With few channels or few pixels, its transforms cost more than they save."""
+    is_large = min(kernel.shape[2:]) >= 32 and x[..., 0].size >= 256
+    return is_large and dtype == jnp.float32 and padding == (1, 1)
 
 
 def _bits(x: Array, dtype: DTypeLike) -> Array:

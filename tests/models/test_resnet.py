@@ -32,8 +32,17 @@ last_level = jax.jit(lambda model, images: model(images)[-1])
 )
 @pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 1e-2)])
 def test_convolution_and_both_gradients_agree_with_pytorch(size, stride, dilation, dtype, tolerance):
-    rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(6, 27, 30, 5)).astype("f"), rng.normal(size=(size, size, 5, 4)).astype("f")
+    assert_convolves_as_pytorch((6, 27, 30, 5), (size, size, 5, 4), stride, dilation, dtype, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(6, 27, 30), (1, 16, 16), (64, 1, 5), (40, 3, 4)])
+def test_winograds_form_agrees_with_pytorch_whatever_the_sides(shape):
+    assert_convolves_as_pytorch((*shape, 32), (3, 3, 32, 40), 1, 1, jnp.float32, 1e-5)
+
+
+def assert_convolves_as_pytorch(shape, kernel_shape, stride, dilation, dtype, tolerance):
+    rng, size = np.random.default_rng(0), kernel_shape[0]
+    x, kernel = rng.normal(size=shape).astype("f"), rng.normal(size=kernel_shape).astype("f")
     their_x, their_kernel = channels_first(x).requires_grad_(), torch.tensor(kernel).requires_grad_()
     theirs = functional.conv2d(
         their_x, their_kernel.permute(3, 2, 0, 1), None, stride, dilation * (size // 2), dilation
