@@ -14,9 +14,8 @@ from cbnc_jax.features.settings import DescriptorConfig, as_keyed
 from cbnc_jax.io.images import ImageSource, Photo, read_photo
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.linalg import unit
-from cbnc_jax.models.backbones import load_backbone
+from cbnc_jax.models.backbones import digest_in, load_backbone
 from cbnc_jax.models.layers import standardised
-from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.runtime.programs import Devices, Program
@@ -74,8 +73,8 @@ class Describer:
     @functools.cached_property
     def digest(self) -> str:
         """Changes if the descriptors would."""
-        precision = self.config.precision
-        return fingerprint([REVISION, self.config.size, precision, weights_digest(self._backbone, precision)])
+        precision = as_keyed(self.config.precision)
+        return fingerprint([REVISION, self.config.size, precision, digest_in(self._backbone, precision)])
 
     @functools.cached_property
     def _positional(self) -> Float[np.ndarray, "k d"]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax import nnx
@@ -57,11 +56,11 @@ class Weights(NamedTuple):
         return port(build, self.tensors, [Rule(".*", r"\g<0>")], str(self.path))
 
 
-def weights_digest(model: nnx.Module, precision: str = "") -> str:
-    """Changes if any weight does. With `auto` they are first rounded, and so are alike on all machines."""
+def weights_digest(model: nnx.Module | list[np.ndarray]) -> str:
+    """Changes if any weight does."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(model):
-        digest.update(np.asarray(leaf, jnp.bfloat16 if precision == "auto" else None).tobytes())
+        digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()
 
 

@@ -112,4 +112,4 @@ class ClassifierConfig(Settings):
     backbone: str = RESNET_18
     size: int = within(224, 32, 1024)
     style: Style = "thin"
-    precision: AnyPrecision = "bfloat16"
+    precision: AnyPrecision = "auto"

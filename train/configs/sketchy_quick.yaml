@@ -12,6 +12,5 @@ network:
   backbone: facebook/dinov2-with-registers-base
   size: 112
   style: pen
-  precision: auto
 frozen_views: 2
 head: discriminant

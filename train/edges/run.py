@@ -14,12 +14,13 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
 from cbnc_jax.errors import CbncError, UsageError, log
-from cbnc_jax.features.settings import RESNET_18
+from cbnc_jax.features.settings import RESNET_18, as_keyed
 from cbnc_jax.io.collection import list_images
 from cbnc_jax.io.images import read_photo
 from cbnc_jax.models.own_files import encode_weights
 from cbnc_jax.models.resnet_weights import load_resnet
 from cbnc_jax.models.side_outputs import KIND, EdgeDecoder, SideOutputs
+from cbnc_jax.runtime.programs import local_devices
 from cbnc_jax.store.files import file_digest
 from train.batches import threaded_batches
 from train.command import TrainingRun
@@ -40,9 +41,9 @@ def train(config: EdgeTraining, run: TrainingRun) -> None:
     folder.require_replaceable("weights", WEIGHTS)
     pairs = [pair for split in config.splits for pair in bsds_pairs(Path(config.data), split)]
     examples = [(read_photo(photo).pixels, read_boundaries(truth).mean(0, dtype=np.float32)) for photo, truth in pairs]
-    dtype = jnp.dtype(config.precision)
+    dtype = local_devices().dtype(config.precision)
     model = SideOutputs(load_resnet(RESNET_18, dtype), EdgeDecoder(dtype, rngs=nnx.Rngs(config.loop.seed)))
-    inputs = [config.crop, config.precision, [file_digest(path) for pair in pairs for path in pair]]
+    inputs = [config.crop, as_keyed(config.precision), [file_digest(path) for pair in pairs for path in pair]]
     with run.writing(config):
         trainer = Trainer(model, edge_loss, config.loop, config.steps, folder.root, inputs, nnx.PathContains("decoder"))
         draw = functools.partial(random_crop, examples, config.crop)

@@ -9,8 +9,9 @@ import numpy as np
 from flax import nnx
 
 from cbnc_jax.errors import UsageError, log
+from cbnc_jax.features.settings import as_keyed
 from cbnc_jax.io.pixels import encode
-from cbnc_jax.models.own_files import weights_digest
+from cbnc_jax.models.backbones import digest_in
 from cbnc_jax.models.resnet import ResNet
 from cbnc_jax.models.vit import ViT
 from cbnc_jax.sketch.classifier import (
@@ -62,8 +63,9 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
             return data.counts["failed"]
 
         network = SketchNetwork(config.network, backbone, len(classes), rngs=nnx.Rngs(config.loop.seed))
-        settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network)]
-        inputs = [data.key, classes, settings, weights_digest(backbone, config.network.precision)]
+        precision = as_keyed(config.network.precision)
+        settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network) | {"precision": precision}]
+        inputs = [data.key, classes, settings, digest_in(backbone, precision)]
         network = (fit.fit_head if config.frozen_views else fit.fine_tune)(network, data.examples, config, root, inputs)
 
         def score(file: Path) -> dict[str, Any]:
@@ -92,6 +94,6 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
 def _earlier_backbone(config: SketchTraining) -> ResNet | ViT:
     earlier = load_classifier(Path(config.start_from or "")).network
     name, precision = earlier.config.backbone, earlier.config.precision
-    if (name, precision) != (config.network.backbone, config.network.precision):
+    if (name, as_keyed(precision)) != (config.network.backbone, as_keyed(config.network.precision)):
         raise UsageError(f"{config.start_from}: is {name} in {precision}; set the same")
     return earlier.backbone
