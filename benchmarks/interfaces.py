@@ -23,7 +23,6 @@ RUNS = {"3": ("3, first", "3"), "2000": ("2000", "2000, again")}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="holds photo/<class>/ and sketch/<class>/")
-    parser.add_argument("classifier", type=Path, help="a run of `python -m train.sketch --config sketchy_cpu`")
     parser.add_argument("baseline", type=Path, help="the baseline's script, which takes IMAGES and OUT")
     parser.add_argument("bsds", type=Path, help="BSDS500, for the edge trainer")
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
@@ -39,7 +38,7 @@ def main() -> None:
         for workload in given.workloads:
             root, out = scratch / workload, scratch / "out"
             apart(make_workload, given.dataset, workload, root)
-            all_features = features(root, out, given.classifier, given.baseline, given.bsds)
+            all_features = features(root, out, given.baseline, given.bsds)
             for feature, (calls, reads, operations) in all_features.items():
                 if given.only and feature not in given.only:
                     continue

@@ -9,9 +9,9 @@ from PIL import Image
 from cbnc_jax.runtime.runner import usable_cores
 
 
-def vit_small(side: int, patch: int = 14, blocks: int = 12) -> float:
+def vit(side: int, patch: int = 14, blocks: int = 12, width: int = 384) -> float:
     """Operations in the products of one image."""
-    tokens, width = (side // patch) ** 2, 384
+    tokens = (side // patch) ** 2
     return blocks * (24 * tokens * width**2 + 4 * tokens**2 * width)
 
 
@@ -20,14 +20,15 @@ def resnet_18(side: int) -> float:
 
 
 def product_rate() -> float:
-    """Operations a second in a large bfloat16 product, at best."""
+    """Operations a second in a large product of the type that suits this machine, at best."""
     import jax
     import jax.numpy as jnp
 
     from cbnc_jax.linalg import mixed_matmul
+    from cbnc_jax.runtime.programs import local_devices
 
     size, product, seconds = 2048, jax.jit(mixed_matmul), []
-    matrix = jnp.ones((size, size), jnp.bfloat16)
+    matrix = jnp.ones((size, size), local_devices().dtype("auto"))
     for _ in range(20):
         start = time.perf_counter()
         product(matrix, matrix).block_until_ready()
