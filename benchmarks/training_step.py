@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from cbnc_jax.report.tables import text_table
-from cbnc_jax.runtime.tuning import keep_freed_memory
+from cbnc_jax.runtime.tuning import keep_freed_memory, share_one_heap
 from train.settings import LoopConfig
 
 STEPS, CLASSES = 4, 125
@@ -73,7 +73,8 @@ def _median_seconds(step: Callable[[], None]) -> float:
 
 
 def main(batch: int = 64) -> None:
-    keep_freed_memory()  # PyTorch gains from it too.
+    keep_freed_memory()  # PyTorch gains from these too.
+    share_one_heap()
     rng = np.random.default_rng(0)
     data = (
         rng.integers(256, size=(batch, 224, 224, 3), dtype=np.uint8),

@@ -14,6 +14,7 @@ from cbnc_jax.cli.options import add_device_option
 from cbnc_jax.errors import CbncError, log
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
+from cbnc_jax.runtime.tuning import share_one_heap
 from cbnc_jax.store.folder import OutputFolder, remembered_settings
 from cbnc_jax.store.manifest import Kind
 
@@ -83,6 +84,7 @@ def train(name: str, description: str | None, settings: type[Any], arguments: li
     config, given = parse(name, description, settings, arguments)
     if not all(map(importlib.util.find_spec, ("tensorflow", "tensorboardX"))):
         raise CbncError("training needs the `train` extra: pip install 'cbnc-jax[train]'")
+    share_one_heap()
     import jax
 
     from cbnc_jax.runtime.compiled import keep_compilations_on_disk

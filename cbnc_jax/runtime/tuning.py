@@ -6,7 +6,7 @@ import gc
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _THREAD_HEAP = 64 << 20  # With this much padding, glibc keeps a thread's heap when it empties.
 
@@ -33,6 +33,12 @@ def keep_freed_memory() -> None:
     if _HAS_GLIBC:
         for option, value in ((_M_TOP_PAD, _THREAD_HEAP), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def share_one_heap() -> None:
+    """A training step's scratch space outgrows a thread's own heap, and would be mapped and cleared for every step."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def release_freed_memory() -> None:
