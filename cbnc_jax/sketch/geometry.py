@@ -26,7 +26,7 @@ def centred(pixels: np.ndarray, side: int, pad: bool = True) -> np.ndarray:
 
 
 def random_view(pixels: np.ndarray, size: int, config: GeometryConfig, rng: np.random.Generator) -> np.ndarray:
-    """Padded, rotated, cropped, resized and mirrored, in that order."""
+    """Padded, rotated, cropped, resized, bent and mirrored, in that order."""
     if config.pad:
         pixels = centred(pixels, round(size * _ENLARGED))
     if config.rotation:
@@ -36,7 +36,16 @@ def random_view(pixels: np.ndarray, size: int, config: GeometryConfig, rng: np.r
     if config.smallest_crop < 1:
         pixels = pixels[random_box(pixels.shape[:2], config.smallest_crop, rng)]
     pixels = cv2.resize(pixels, (size, size), interpolation=cv2.INTER_LINEAR)
+    pixels = bent(pixels, config.bend, rng) if config.bend else pixels
     return cv2.flip(pixels, 1) if config.mirror and rng.random() < 0.5 else pixels
+
+
+def bent(square: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Smoothly, by random shifts of a grid of 4 x 4 points. `share` of the side is their standard deviation."""
+    side = len(square)
+    shifts = cv2.resize(rng.normal(0, share * side, (4, 4, 2)), (side, side), interpolation=cv2.INTER_CUBIC)
+    sources = shifts + np.dstack(np.meshgrid(range(side), range(side)))
+    return cv2.remap(square, sources.astype(np.float32), None, cv2.INTER_LINEAR)
 
 
 def random_box(shape: tuple[int, ...], smallest: float, rng: np.random.Generator) -> tuple[slice, slice]:

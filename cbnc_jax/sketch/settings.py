@@ -52,12 +52,14 @@ class GeometryConfig(Settings):
         rotation: The largest angle, in degrees.
         smallest_crop: The least share of the area that a crop keeps.
         mirror: Mirror half of the samples.
+        bend: How far parts of a sample move, as a share of its side. People draw no true proportions.
     """
 
     pad: bool = True
     rotation: float = within(5.0, 0, 180)
     smallest_crop: float = within(0.8, 0.05, 1)
     mirror: bool = True
+    bend: float = within(0.0, 0, 0.2)
 
 
 class RbteConfig(Settings):

@@ -11,11 +11,12 @@ from skimage import data
 from torch.nn import functional
 
 from cbnc_jax.errors import CbncError
-from cbnc_jax.features.settings import RESNET_18
+from cbnc_jax.features.settings import DINOV2_SMALL, RESNET_18
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.models import hub
-from cbnc_jax.models.backbones import load_backbone
+from cbnc_jax.models.backbones import digest_in, load_backbone
 from cbnc_jax.models.conv import convolve
+from cbnc_jax.models.own_files import weights_digest
 from cbnc_jax.models.resnet_weights import load_resnet
 from tests.helpers import assert_close
 from tests.models import oracles
@@ -109,3 +110,9 @@ def test_an_accelerator_gets_its_own_convolutions(platform):
     program = jax.export.export(slopes, platforms=[platform])(IMAGES, jnp.ones((3, 3, 3, 4))).mlir_module()
     assert "stablehlo.convolution" in program
     assert "stablehlo.while" not in program
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [RESNET_18, DINOV2_SMALL])
+def test_a_backbone_in_float32_has_the_digest_that_a_machine_with_bfloat16_finds(name):
+    assert digest_in(load_backbone(name, jnp.float32), "bfloat16") == weights_digest(load_backbone(name, jnp.bfloat16))

@@ -10,7 +10,7 @@ from skimage import data, filters
 from cbnc_jax.io.pixels import resize
 from cbnc_jax.sketch import contours
 from cbnc_jax.sketch.detectors import mask_edges
-from cbnc_jax.sketch.geometry import random_box, random_view
+from cbnc_jax.sketch.geometry import bent, random_box, random_view
 from cbnc_jax.sketch.rbte import fixed_rbte, hysteresis, random_rbte, remove_specks, suppress_non_maxima, threshold
 from cbnc_jax.sketch.settings import GeometryConfig, RbteConfig, Threshold
 from tests.helpers import iou
@@ -113,3 +113,11 @@ def test_masking_keeps_the_outline_and_drops_the_rest(detect):
     assert not masked[175:, 175:].any()
     assert masked.sum() > 0.9 * edges[:170, :170].sum()
     assert not mask_edges(edges, np.zeros_like(disc)).any()
+
+
+@pytest.mark.parametrize("share", [0.01, 0.03])
+def test_bending_moves_pixels_smoothly_by_that_share_of_the_side(share):
+    places, rng = np.indices((200, 200), np.float32).transpose(1, 2, 0).copy(), np.random.default_rng(0)
+    shifts = np.array([(bent(places, share, rng) - places)[30:-30, 30:-30] for _ in range(40)])
+    assert shifts.std() == pytest.approx(200 * share, rel=0.2)
+    assert np.abs(np.diff(shifts, axis=1)).max() < 1  # Nothing folds over or tears.

@@ -1,9 +1,16 @@
-# PACS, photo to sketch, cut down for a CPU: ResNet-18 on masked rBTEs, at 128 px for 12 epochs.
+# PACS, photo to sketch, cut down for a CPU: ResNet-18 on bent rBTEs and cut-outs, at 160 px for 10 epochs.
 # python -m train.sketch --config pacs_cpu --data DIR, where DIR holds photo/<class>/ and sketch/<class>/
-# Its score and time stand in docs/benchmarks.md.
+# It goes beyond the paper. Its score stands in docs/benchmarks.md.
+segment: {preset: fast}
+edges:
+  detectors: [learned, learned, learned]
+  size: 256
 sample:
+  inputs: [rbte, cutout, rbte]
   crop_to_object: true
-network: {size: 128}
-epochs: 12
+  rbte:
+    geometry: {rotation: 10, bend: 0.025}
+network: {size: 160, style: ink}
+epochs: 10
 least_steps: 200
-loop: {batch_size: 32, learning_rate: 3.0e-4, schedule: cosine, warm_up: 10}
+loop: {batch_size: 32, learning_rate: 2.0e-4, schedule: cosine, warm_up: 10}

@@ -63,9 +63,7 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
             return data.counts["failed"]
 
         network = SketchNetwork(config.network, backbone, len(classes), rngs=nnx.Rngs(config.loop.seed))
-        precision = as_keyed(config.network.precision)
-        settings = [dataclasses.asdict(config.sample), dataclasses.asdict(config.network) | {"precision": precision}]
-        inputs = [data.key, classes, settings, digest_in(backbone, precision)]
+        inputs = [data.key, classes, *_identity(config, backbone)]
         network = (fit.fit_head if config.frozen_views else fit.fine_tune)(network, data.examples, config, root, inputs)
 
         def score(file: Path) -> dict[str, Any]:
@@ -89,6 +87,14 @@ def train(config: SketchTraining, run: TrainingRun) -> int:
     print(scores.summary(found))
     log.info("Use it with: cbnc classify SKETCHES --checkpoint %s", root)
     return data.counts["failed"] + found.get("sketches", {}).get("failed", 0)
+
+
+def _identity(config: SketchTraining, backbone: ResNet | ViT) -> list[Any]:
+    """Names a training's checkpoints: alike on all machines, and as release 0.1.0 did, which had no `bend`."""
+    sample, precision = dataclasses.asdict(config.sample), as_keyed(config.network.precision)
+    if not config.sample.rbte.geometry.bend:
+        del sample["rbte"]["geometry"]["bend"]
+    return [[sample, dataclasses.asdict(config.network) | {"precision": precision}], digest_in(backbone, precision)]
 
 
 def _earlier_backbone(config: SketchTraining) -> ResNet | ViT:
