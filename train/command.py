@@ -15,6 +15,7 @@ from cbnc_jax.errors import CbncError, log
 from cbnc_jax.io.settings import Parser
 from cbnc_jax.runtime.processes import DistributedConfig, Processes, joined
 from cbnc_jax.runtime.tuning import share_one_heap
+from cbnc_jax.settings import flat_settings
 from cbnc_jax.store.folder import OutputFolder, remembered_settings
 from cbnc_jax.store.manifest import Kind
 
@@ -74,7 +75,13 @@ def parse[Config](
     def out(given: Namespace) -> Path:
         return Path(given.out or Path("runs") / Path(given.config[-1] if given.config else name).stem)
 
-    config, given = parser.read(arguments, lambda g: {} if g.config else remembered_settings(out(g), kind))
+    def remembered(given: Namespace) -> Mapping[str, Any]:
+        earlier = flat_settings(remembered_settings(out(given), kind))
+        # Release 0.1.0 trained in bfloat16 on every machine, and its runs go on so.
+        kept = {key: "bfloat16" for key in ("precision", "network.precision") if earlier.get(key) == "bfloat16"}
+        return kept if given.config else earlier
+
+    config, given = parser.read(arguments, remembered)
     given.out = out(given)
     return config, given
 

@@ -138,7 +138,9 @@ def test_a_query_that_finds_itself_keeps_its_region():
 def test_a_local_layer_agrees_with_pytorch():
     layer = LocalLayer(NetworkConfig(width=8), jnp.float32, rngs=nnx.Rngs(0))
     x, other, field = features(5, 7, 8), features(4, 6, 8), RNG.uniform(-0.1, 1.1, (5, 7, 2)).astype("f")
-    ours = layer(jnp.reshape(x, (-1, 8)), jnp.reshape(other, (-1, 8)), Flow(x[..., 0], jnp.array(field)), (4, 6))
+    ours = layer(
+        jnp.array(x).reshape(-1, 8), jnp.array(other).reshape(-1, 8), Flow(x[..., 0], jnp.array(field)), (4, 6)
+    )
 
     match, around, mix = (torch.tensor(np.array(part.kernel)) for part in (layer.match, layer.around, layer.mix))
     x, other, grid = torch.tensor(x), torch.tensor(other).permute(2, 0, 1), torch.tensor(2 * field - 1)

@@ -119,5 +119,5 @@ def test_masking_keeps_the_outline_and_drops_the_rest(detect):
 def test_bending_moves_pixels_smoothly_by_that_share_of_the_side(share):
     places, rng = np.indices((200, 200), np.float32).transpose(1, 2, 0).copy(), np.random.default_rng(0)
     shifts = np.array([(bent(places, share, rng) - places)[30:-30, 30:-30] for _ in range(40)])
-    assert shifts.std() == pytest.approx(200 * share, rel=0.2)
+    assert shifts[:, 45:96:50, 45:96:50].std() == pytest.approx(200 * share, rel=0.15)  # At the grid's inner points.
     assert np.abs(np.diff(shifts, axis=1)).max() < 1  # Nothing folds over or tears.

@@ -1,8 +1,10 @@
+import json
 import re
 
 import pytest
 
 from cbnc_jax.errors import UsageError
+from cbnc_jax.store.manifest import Kind
 from train.command import CONFIGS, parse
 from train.coseg.settings import CosegTraining
 from train.edges.settings import EdgeTraining
@@ -83,3 +85,11 @@ def test_a_folder_of_the_same_name_does_not_hide_a_shipped_file(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo").mkdir()
     assert parse("sketch", "", SketchTraining, ["--config", "demo"])[0].demo
+
+
+@pytest.mark.parametrize(("flags", "precision"), [([], "bfloat16"), (["--network.precision", "float32"], "float32")])
+def test_a_run_of_the_first_release_keeps_its_precision_under_a_recipe(tmp_path, flags, precision):
+    manifest = {"kind": Kind.SKETCH_RUN, "format_version": 1, "settings": {"network": {"precision": "bfloat16"}}}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    config, _ = parse("sketch", None, SketchTraining, ["--config", "demo", "--out", str(tmp_path), *flags])
+    assert config.network.precision == precision
