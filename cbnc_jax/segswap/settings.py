@@ -9,7 +9,7 @@ from cbnc_jax.features.settings import DescriptorConfig
 from cbnc_jax.settings import Settings, within
 
 Architecture = Literal["transformer", "ncnet"]
-Layer = Literal["self", "cross", "local"]
+Layer = Literal["self", "cross"]
 
 
 class GeometricConfig(Settings):
@@ -42,7 +42,7 @@ class NetworkConfig(Settings):
 
     Args:
         architecture: The cross-image transformer, or Sparse Nc-Net, which has none of the settings below.
-        layers: Attention within each image, or to the other; or, if guided, a convolution over patches and matches.
+        layers: Attention within each image, or to the other image.
         width: Of every layer.
         heads: Of attention.
         positions: The kinds of layer before which positions are added.
@@ -62,8 +62,6 @@ class NetworkConfig(Settings):
         super().__post_init__()
         if self.width % math.lcm(4, self.heads):
             raise UsageError(f"width is {self.width}; it must be a multiple of 4 and of heads, {self.heads}")
-        if "local" in self.layers and not self.guided:
-            raise UsageError("layers has a local one, which follows the geometric matcher; set guided")
 
 
 class ScoreConfig(Settings):

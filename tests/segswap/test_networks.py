@@ -11,14 +11,13 @@ from flax import nnx
 from scipy import ndimage
 from torch.nn import functional
 
-from cbnc_jax.errors import UsageError
 from cbnc_jax.models.porting import port, read_tensors
 from cbnc_jax.models.resnet_weights import load_resnet
 from cbnc_jax.segswap.fields import Flow, patch_centres, sample
 from cbnc_jax.segswap.matching.checkpoints import OFFICIAL, load_matcher
 from cbnc_jax.segswap.matching.matcher import pair_score, query_weight
 from cbnc_jax.segswap.matching.ncnet import SparseNcNet
-from cbnc_jax.segswap.matching.transformer import CrossImageTransformer, LocalLayer
+from cbnc_jax.segswap.matching.transformer import CrossImageTransformer
 from cbnc_jax.segswap.settings import NetworkConfig, ScoreConfig
 from tests.helpers import assert_close
 from tests.models import oracles
@@ -133,22 +132,3 @@ def test_a_query_that_finds_itself_keeps_its_region():
     itself, region = Flow(jnp.ones((4, 4)), patch_centres(4, 4)), np.eye(4, dtype=np.float32)
     np.testing.assert_allclose(query_weight(itself, itself, region), region, atol=1e-6)
     assert not query_weight(itself, itself._replace(mask=jnp.zeros((4, 4))), region).any()
-
-
-def test_a_local_layer_agrees_with_pytorch():
-    layer = LocalLayer(NetworkConfig(width=8), jnp.float32, rngs=nnx.Rngs(0))
-    x, other, field = features(5, 7, 8), features(4, 6, 8), RNG.uniform(-0.1, 1.1, (5, 7, 2)).astype("f")
-    ours = layer(
-        jnp.array(x).reshape(-1, 8), jnp.array(other).reshape(-1, 8), Flow(x[..., 0], jnp.array(field)), (4, 6)
-    )
-
-    match, around, mix = (torch.tensor(np.array(part.kernel)) for part in (layer.match, layer.around, layer.mix))
-    x, other, grid = torch.tensor(x), torch.tensor(other).permute(2, 0, 1), torch.tensor(2 * field - 1)
-    both = x + functional.grid_sample(other[None], grid[None], align_corners=False)[0].permute(1, 2, 0) @ match
-    hidden = functional.conv2d(both.permute(2, 0, 1), around.reshape(3, 3, 8, 8).permute(3, 2, 0, 1), padding=1)
-    assert_close(ours, functional.layer_norm(x + hidden.relu().permute(1, 2, 0) @ mix, [8]).reshape(-1, 8))
-
-
-def test_a_local_layer_needs_a_guide():
-    with pytest.raises(UsageError, match="set guided"):
-        NetworkConfig(layers=("local",))

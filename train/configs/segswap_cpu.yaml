@@ -4,10 +4,10 @@
 pairs: {count: 3000, uses: 3, cache: true}
 features: {size: 280}
 network:
-  layers: [local, self, local, cross, local]
+  layers: [self, cross, self]
   width: 64
   dropout: 0
   guided: true
-loss: {terms: [mask, field, overlap], field_weight: 0.3, overlap_weight: 0.4, negatives: 1, hide: 0}
+loss: {terms: [mask, field, overlap], field_weight: 0.3, negatives: 1, hide: 0}
 steps: 1500
 loop: {batch_size: 8, learning_rate: 2.0e-3, schedule: cosine, warm_up: 50, weight_decay: 0.05}

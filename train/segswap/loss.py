@@ -1,6 +1,5 @@
 """SegSwap's losses, over a batch of true pairs and the mismatched pairs that can be made of it."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -33,12 +32,7 @@ def matching_loss(config: LossConfig, network: Network, batch: PairBatch, key: j
     hidden = jax.random.bernoulli(hiding, config.hide, (count, 1, 1)) & (pairs.truth_b.mask < 0.5)
     visible = ~jnp.pad(hidden, [(0, len(counted)), (0, 0), (0, 0)])
     shown = (jnp.ones_like(visible), visible) if config.hide else None
-    # On a CPU, one pair at a time stays in cache.
-    flows = jax.lax.platform_dependent(
-        (jnp.concatenate(a), jnp.concatenate(b), jnp.stack(keys), shown),
-        cpu=functools.partial(jax.lax.map, lambda pair: network(*pair)),
-        default=jax.vmap(lambda pair: network(*pair)),
-    )
+    flows = jax.vmap(network)(jnp.concatenate(a), jnp.concatenate(b), jnp.stack(keys), shown)
     positives = jax.tree.map(lambda x: x[:count], flows)
     truths = pairs.truth_a, pairs.truth_b
 

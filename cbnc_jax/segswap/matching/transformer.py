@@ -1,7 +1,5 @@
 """SegSwap's cross-image transformer: two feature maps in, a mask and a field for each out."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,6 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from cbnc_jax.linalg import mixed_matmul
 from cbnc_jax.models.layers import attention, linear
 from cbnc_jax.segswap.fields import Flow, in_patches, patch_centres, sample, transported
 from cbnc_jax.segswap.matching.geometric import Cosines, best_near, best_patch, blur, cosines, geometric_match
@@ -31,9 +28,7 @@ class CrossImageTransformer(nnx.Module):
         self.config = config
         self.project = linear(inputs, config.width, dtype, rngs)
         self.guide = linear(HINTS, config.width, jnp.float32, rngs) if config.guided else None
-        self.layers = nnx.List(
-            [(LocalLayer if kind == "local" else EncoderLayer)(config, dtype, rngs) for kind in config.layers]
-        )
+        self.layers = nnx.List([EncoderLayer(config, dtype, rngs) for _ in config.layers])
         self.head = linear(config.width, 3, jnp.float32, rngs)
 
     def __call__(
@@ -49,7 +44,7 @@ class CrossImageTransformer(nnx.Module):
         scale = a.shape[-1] ** 0.5 if self.config.guided else 1  # Unit vectors would be lost beside the hints.
         dropout = nnx.Dropout(self.config.dropout, broadcast_dims=(0,), deterministic=rngs is None)
         streams = [dropout(scale * self.project(x.reshape(-1, x.shape[-1])), rngs=rngs) for x in (a, b)]
-        guesses: tuple[Any, ...] = (None, None)
+        guesses: tuple[Flow | None, ...] = (None, None)
         similarity = [[cosines(x, y) for y in (a, b)] for x in (a, b)] if self.config.guided else []
         if self.guide is not None:
             guesses = geometric_match(a, b, GUIDE)
@@ -68,10 +63,7 @@ class CrossImageTransformer(nnx.Module):
             if kind in self.config.positions:
                 streams = [x + 0.1 * positions(shape, x.shape[-1]) for x, shape in zip(streams, shapes, strict=True)]
             sources = enumerate((0, 1) if kind == "self" else (1, 0))
-            if isinstance(layer, LocalLayer):
-                streams = [layer(streams[own], streams[other], guesses[own], shapes[other]) for own, other in sources]
-            else:
-                streams = [layer(streams[own], streams[source], bias(own, source), rngs) for own, source in sources]
+            streams = [layer(streams[own], streams[source], bias(own, source), rngs) for own, source in sources]
         first, second = (
             _flow(self.head(x).reshape(*s, 3), g) for x, s, g in zip(streams, shapes, guesses, strict=True)
         )
@@ -104,33 +96,6 @@ class EncoderLayer(nnx.Module):
         )
         x = self.attention_norm(x + dropout(self.mix(attention(query, key, value, bias).reshape(x.shape))))
         return self.mlp_norm(x + dropout(self.contract(dropout(jax.nn.relu(self.expand(x))))))
-
-
-class LocalLayer(nnx.Module):
-    """A 3 x 3 convolution over each patch and its match. Attention alone knows little of where an outline runs."""
-
-    def __init__(self, config: NetworkConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.match, self.mix = (linear(config.width, config.width, dtype, rngs) for _ in range(2))
-        self.around = linear(9 * config.width, config.width, dtype, rngs)
-        self.norm = nnx.LayerNorm(config.width, epsilon=1e-5, rngs=rngs)
-
-    def __call__(
-        self, x: Float[Array, "t d"], other: Float[Array, "s d"], guess: Flow, other_shape: tuple[int, ...]
-    ) -> Float[Array, "t d"]:
-        rows, columns = guess.mask.shape
-        both = x + self.match(mixed_matmul(_bilinear(guess.field.reshape(-1, 2), other_shape), other))
-        padded = jnp.pad(both.reshape(rows, columns, -1), [(1, 1), (1, 1), (0, 0)])
-        around = jnp.dstack([padded[row : row + rows, column : column + columns] for row, column in np.ndindex(3, 3)])
-        return self.norm(x + self.mix(jax.nn.relu(self.around(around.reshape(len(x), -1)))))
-
-
-def _bilinear(points: Float[Array, "t 2"], shape: tuple[int, ...]) -> Float[Array, "t s"]:
-    """`sample` as a matrix, whose gradient is a product and no scatter."""
-    down, across = (
-        jax.nn.relu(1 - jnp.abs(points[:, axis, None] * size - 0.5 - np.arange(size, dtype=np.float32)[None]))
-        for axis, size in zip((1, 0), shape, strict=True)
-    )
-    return (down[:, :, None] * across[:, None]).reshape(len(points), -1)
 
 
 def positions(shape: tuple[int, ...], width: int) -> Float[np.ndarray, "patches width"]:
