@@ -21,7 +21,7 @@ def cutout(photo: Photo, mask: Grey, config: CutoutConfig, origin: Origin = "mod
         own, is_clear = photo.transparent[..., :3], photo.transparent[..., 3:] < 255
         colours, alpha = np.where(is_clear, own, colours), np.minimum(alpha, photo.transparent[..., 3])
     # The background is wiped, not just hidden: a cut-out that is shared must not carry it.
-    rgba = cv2.merge([cv2.bitwise_and(colours, colours, mask=alpha), alpha])
+    rgba = cv2.insertChannel(alpha, cv2.cvtColor(cv2.copyTo(colours, alpha), cv2.COLOR_RGB2RGBA), 3)
     if config.margin is not None and alpha.any():
         left, top, width, height = cv2.boundingRect(alpha)
         margins = [round(config.margin * max(width, height))] * 4

@@ -4,6 +4,7 @@ import io
 from typing import Any
 
 import cv2
+import imagecodecs
 import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import Image
@@ -12,6 +13,9 @@ from cbnc_jax.errors import ImageError
 
 Pixels = UInt8[np.ndarray, "H W 3"]
 Mask = Bool[np.ndarray, "H W"]
+
+_FORMATS = {".jpg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}  # To look one up, Pillow imports every codec.
+_PNG_HEADER = 33  # Bytes of the signature and the first chunk.
 
 
 def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -50,15 +54,22 @@ def looks_alike(*looks: str) -> bool:
 
 
 def encode(pixels: np.ndarray, suffix: str = ".png", **tags: Any) -> bytes:
-    """Grey, RGB or RGBA pixels as the bytes of a file. OpenCV is faster, and cannot write a photo's `tags`."""
-    if tags or suffix == ".webp":
-        kind, quick = Image.registered_extensions()[suffix], {"compress_level": 1, "method": 1}
-        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=88, **quick, **tags)
-        return file.getvalue()
-    if pixels.ndim == 3:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
-    options = [cv2.IMWRITE_JPEG_QUALITY, 88] if suffix == ".jpg" else []
-    is_encoded, encoded = cv2.imencode(suffix, pixels, options)
-    if not is_encoded:
-        raise ImageError(f"{pixels.shape[1]} x {pixels.shape[0]} pixels cannot be saved as {suffix}")
-    return encoded.tobytes()
+    """Grey, RGB or RGBA pixels as the bytes of a file. `tags` are a photo's."""
+    try:
+        if suffix == ".png":
+            return _png(pixels, tags)
+        Image.fromarray(pixels).save(file := io.BytesIO(), _FORMATS[suffix], quality=88, method=1, **tags)
+    except (OSError, ValueError, imagecodecs.PngError) as error:
+        raise ImageError(f"{pixels.shape[1]} x {pixels.shape[0]} pixels cannot be saved as {suffix}") from error
+    return file.getvalue()
+
+
+def _png(pixels: np.ndarray, tags: dict[str, Any]) -> bytes:
+    """imagecodecs is several times as fast as Pillow or OpenCV. It writes no tags, so Pillow lends their chunks."""
+    by_row = imagecodecs.PNG.FILTER.UP if pixels.ndim == 3 else imagecodecs.PNG.FILTER.NONE
+    png = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=2, filter=by_row))
+    if not tags:
+        return png
+    Image.fromarray(pixels[:1, :1]).save(file := io.BytesIO(), "PNG", **tags)
+    tagged = file.getvalue()
+    return png[:_PNG_HEADER] + tagged[_PNG_HEADER : tagged.rindex(b"IDAT") - 4] + png[_PNG_HEADER:]
