@@ -22,7 +22,7 @@ from cbnc_jax.store.manifest import Kind
 CONFIGS = Path(__file__).parent / "configs"
 PREVIEW, SCORES = "preview.png", "scores.json"
 _TRAINERS = {  # The kind of each one's folder, and the configuration to start from.
-    "sketch": (Kind.SKETCH_RUN, "sketchy_quick"),
+    "sketch": (Kind.SKETCH_RUN, "sketchy_base"),
     "edges": (Kind.EDGES_RUN, "edges"),
     "coseg": (Kind.COSEG_RUN, "coseg"),
     "segswap": (Kind.MATCHER_RUN, "segswap_cpu"),

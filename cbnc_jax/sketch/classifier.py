@@ -34,6 +34,7 @@ FILE, HEAD, KIND = "classifier.safetensors", "head.safetensors", "sketch classif
 SHIPPED = "sketches.safetensors"
 
 _DARKEST_PAPER = 215
+_BUSY_SIDE = 224
 
 
 class SketchNetwork(nnx.Module):
@@ -88,6 +89,12 @@ def pretrained_backbone(config: ClassifierConfig, devices: Devices | None = None
     if isinstance(backbone, ViT):
         require_multiple(config.size, backbone.config.patch, config.backbone)
     return backbone
+
+
+def batched_for(config: ClassifierConfig, devices: Devices, views: int = 1) -> Devices:
+    """A small image has too few patches to keep a CPU's products busy."""
+    least = min(int((_BUSY_SIDE / config.size) ** 2), 8)
+    return Devices(devices.all, max(views * devices.batch_size // len(devices.all), least))
 
 
 def encode_classifier(trained: Trained, with_backbone: bool = True) -> bytes:
@@ -165,7 +172,8 @@ class SketchClassifier:
             raise UsageError(f"{checkpoint}: {missing}; choose among {some_of(known)}")
         self._columns = [known.index(name) for name in self.classes]
         self._scales = [multi_scale]
-        views_at_once = Devices(devices.all, len(SCALES) * devices.batch_size // len(devices.all))
+        config = self.network.config
+        views_at_once = batched_for(config, devices, 1 if config.style == "pen" else len(SCALES))
         self.program = Program(SketchNetwork.__call__, self.network, views_at_once, ())
 
     def __call__(self, sketches: Iterable[ImageSource]) -> list[Prediction]:

@@ -1,4 +1,4 @@
-# The shipped classifier: a discriminant on frozen DINOv2-base features of rBTEs, cut-outs and photos.
+# The one to start from, and the shipped one: a discriminant on frozen DINOv2-base, of rBTEs, cut-outs and photos.
 # python -m train.sketch --config sketchy_base --data DIR, where DIR holds class folders, or photo/ and sketch/
 # It goes beyond the paper. Its score and time on 2,547 Sketchy photos stand in docs/benchmarks.md.
 segment: {preset: fast}

@@ -15,9 +15,9 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from cbnc_jax.runtime.programs import Devices, Program, local_devices
+from cbnc_jax.runtime.programs import Program, local_devices
 from cbnc_jax.runtime.runner import stream
-from cbnc_jax.sketch.classifier import SketchNetwork
+from cbnc_jax.sketch.classifier import SketchNetwork, batched_for
 from cbnc_jax.sketch.views import Example
 from cbnc_jax.store.cache import Cache
 from cbnc_jax.store.files import fingerprint
@@ -51,7 +51,7 @@ def fit_head(
 ) -> SketchNetwork:
     """Each view passes through the backbone once, and is kept on disk, however many epochs follow."""
     assert config.frozen_views is not None
-    program = Program(SketchNetwork.features, network, _devices(config))
+    program = Program(SketchNetwork.features, network, batched_for(config.network, local_devices()))
     cache = Cache(run / "features" / fingerprint([inputs, config.loop.seed])[:12])
     views = [_view_features(program, examples, config, view, cache) for view in range(config.frozen_views)]
     if config.head == "discriminant":
@@ -79,12 +79,6 @@ def fit_head(
     head.kernel = nnx.Param(head.kernel[...] / spread)
     head.bias = nnx.Param(np.asarray(head.bias) - mean @ np.asarray(head.kernel))
     return network
-
-
-def _devices(config: SketchTraining) -> Devices:
-    """A small image has too few patches to keep a CPU's products busy."""
-    usual = local_devices()
-    return Devices(usual.all, max(usual.batch_size // len(usual.all), 4 if config.network.size < 224 else 1))
 
 
 def _view_features(
