@@ -54,6 +54,7 @@ def main() -> None:
                             shutil.rmtree(out, ignore_errors=True)
                 limit = loading * bool(operations) + operations / rate + decoding_seconds(reads)
                 cells.setdefault(f"limit of {feature}", {})[workload] = f"{limit:.1f} s"
+                print(f"limit of {feature}, {workload}: {limit:.1f} s", file=sys.stderr)
     runs = [run for workload in given.workloads for run in RUNS.get(workload, (workload,))]
     print(text_table(["", *runs], [[name, *(row.get(run, "") for run in runs)] for name, row in cells.items()]))
 
