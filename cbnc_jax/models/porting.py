@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import jax
 import numpy as np
 import safetensors.numpy
@@ -21,6 +22,25 @@ class Rule(NamedTuple):
     source: str
     target: str | None
     convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+class StoredTensors(Mapping[str, np.ndarray]):
+    """Those of a safetensors file, each read when it is asked for, so that a model is never in memory twice."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = safetensors.safe_open(path, "numpy", backend="pread")
+        self._names = self._file.keys()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._file.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def port[Model: nnx.Module](
@@ -55,7 +75,9 @@ def linear_rules(source: str, target: str, rows: Callable[[np.ndarray], np.ndarr
     """[out, in] or [out, channel, y, x] -> [in, out], with a patch flattened as (y, x, channel)."""
 
     def as_kernel(weight: np.ndarray) -> np.ndarray:
-        return np.moveaxis(weight, 1, -1).reshape(len(weight), -1).T
+        matrix = np.moveaxis(weight, 1, -1).reshape(len(weight), -1)
+        # OpenCV transposes faster than NumPy, and as integers it takes floats of any kind.
+        return cv2.transpose(matrix.view(f"i{matrix.itemsize}")).view(matrix.dtype)
 
     return [
         Rule(rf"{source}[._]weight", f"{target}.kernel", lambda weight: as_kernel(rows(weight))),

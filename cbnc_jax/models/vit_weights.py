@@ -7,13 +7,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
+import safetensors
 from flax import nnx
 from jax.typing import DTypeLike
 
 from cbnc_jax.errors import CbncError
 from cbnc_jax.models import hub
-from cbnc_jax.models.porting import Rule, linear_rules, norm_rules, port, third
+from cbnc_jax.models.porting import Rule, StoredTensors, linear_rules, norm_rules, port, third
 from cbnc_jax.models.vit import ViT, ViTConfig
 
 
@@ -22,7 +22,7 @@ def load_vit(source: str | hub.ModelFiles, dtype: DTypeLike = jnp.float32) -> Vi
     files = hub.locate(source) if isinstance(source, str) else source
     try:
         published = json.loads(files.config.read_bytes())
-        tensors = safetensors.numpy.load_file(files.weights)
+        tensors = StoredTensors(files.weights)
     except (ValueError, safetensors.SafetensorError) as error:
         raise CbncError(f"{files.weights.parent}: the model cannot be read ({error}); fetch it again") from error
     try:

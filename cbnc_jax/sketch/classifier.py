@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
@@ -204,7 +203,8 @@ class SketchClassifier:
     def _predict(self, job: Job) -> Prediction:
         if job.error or job.value is None:
             return Prediction([], [], "failed", str(job.error)) if job.error else Prediction([], [], "blank")
-        probabilities = scipy.special.softmax(logits := job.value.mean(0))
+        logits = job.value.mean(0)
+        probabilities = np.exp(logits - np.logaddexp.reduce(logits, dtype=float))
         order = np.argsort(-probabilities, kind="stable")
         unknown = bool(self._calibration and logits.max() < 0)
         return Prediction([self.classes[index] for index in order], probabilities[order].tolist(), unknown=unknown)

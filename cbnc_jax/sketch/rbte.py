@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from skimage import filters
 
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.sketch.contours import EdgeMap
 from cbnc_jax.sketch.geometry import centred, random_view
 from cbnc_jax.sketch.settings import RbteConfig, Threshold
@@ -22,7 +23,6 @@ _TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
 _THRESHOLD_NOISE, _SPREAD_NOISE = 10.0, 0.2
 
 _BINS = 256
-_OF_HISTOGRAM = {"otsu": filters.threshold_otsu, "yen": filters.threshold_yen, "isodata": filters.threshold_isodata}
 
 
 def random_rbte(
@@ -101,7 +101,9 @@ def threshold(values: Float[np.ndarray, "*shape"], method: Threshold) -> float:
         return _li(ordered)
     edges = np.linspace(ordered[0], ordered[-1], _BINS + 1, dtype=ordered.dtype)
     counts = np.diff(np.searchsorted(ordered, edges[:-1]), append=len(ordered))
-    return float(_OF_HISTOGRAM[method](hist=(counts, (edges[:-1] + edges[1:]) / 2)))
+    with LATE_IMPORT:  # scikit-image imports on first use.
+        of_histogram = getattr(filters, f"threshold_{method}")
+    return float(of_histogram(hist=(counts, (edges[:-1] + edges[1:]) / 2)))
 
 
 def _li(ordered: Float[np.ndarray, " n"]) -> float:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Shaped, UInt8
-from skimage.morphology import skeletonize
 
+from cbnc_jax.imports import LATE_IMPORT
 from cbnc_jax.io.images import read_small
 from cbnc_jax.io.masks import read_small_mask
 from cbnc_jax.io.pixels import fit_inside, resize
@@ -53,6 +53,9 @@ def render(strokes: Shaped[np.ndarray, "H W"], config: ClassifierConfig) -> UInt
 
 
 def _thinned(ink: Ink) -> Strokes:
+    with LATE_IMPORT:
+        from skimage.morphology import skeletonize
+
     values = ink.astype(np.float32)
     # Capped, or strokes of nearly one tone could all lie below the high threshold, and vanish.
     level = min(threshold(values, "otsu"), float(values.max()) / 2)
