@@ -42,7 +42,8 @@ class Conv(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.stride, self.dilation, self.dtype = stride, dilation, jnp.dtype(dtype)
-        self.kernel = nnx.Param(_kernel_init(rngs.params(), (size, size, inputs, outputs)))
+        matrix = _kernel_init(rngs.params(), (size * size * inputs, outputs))  # In four axes it compiles for seconds.
+        self.kernel = nnx.Param(matrix.reshape(size, size, inputs, outputs))
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "n H W c"]) -> Float[Array, "n h w o"]:
