@@ -25,7 +25,9 @@ def region_edges(pixels: Pixels) -> EdgeMap:
     _, _, tones = cv2.kmeans(
         sample, min(_TONES, len(sample)), None, (cv2.TERM_CRITERIA_MAX_ITER, 8, 0), 1, cv2.KMEANS_PP_CENTERS
     )
-    nearest = (colours.reshape(-1, 3) @ tones.T - np.square(tones).sum(1) / 2).argmax(1).astype(np.uint8)
+    # Not by NumPy's product, whose threads would then spin on the cores that the network needs.
+    nearness = cv2.transform(colours, np.c_[tones, -np.square(tones).sum(1) / 2])
+    nearest = cv2.reduceArgMax(nearness.reshape(-1, len(tones)), 1).astype(np.uint8)
     poster = tones.take(cv2.medianBlur(nearest.reshape(pixels.shape[:2]), 5), axis=0)
     return _saturated(np.sqrt(_slope(poster, 1.2) * _slope(colours, 2.0)), half=2.5)
 
